@@ -1,0 +1,1 @@
+"""Train image classifiers whose confidence can be trusted."""

@@ -1,0 +1,58 @@
+"""The `omada` command. Each subcommand is a module here with `main(argv) -> int`."""
+
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from omada_jax.errors import UserError, unknown_choice
+
+COMMANDS = {
+    "train": "Run every phase that a config needs, or resume it",
+    "check": "Read a data set and report its classes, counts and problems",
+    "score": "Measure the calibration of any model's predictions",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a subcommand and returns its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(_usage())
+        return 0 if arguments else 2
+    name, *rest = arguments
+    _show_messages()
+    try:
+        if name not in COMMANDS:
+            raise unknown_choice("command", name, COMMANDS)
+        # Imported late, so that commands which need no JAX start without it.
+        return importlib.import_module(f"{__name__}.{name}").main(rest)
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+def _usage() -> str:
+    rows = "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items())
+    return f"usage: omada COMMAND [options]\n\n{rows}\n\nEach command has --help."
+
+
+class _MessageHandler(logging.Handler):
+    """Prints between progress bars, to whatever standard error is at the time."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _show_messages() -> None:
+    logger = logging.getLogger("omada_jax")
+    if not any(isinstance(handler, _MessageHandler) for handler in logger.handlers):
+        logger.addHandler(_MessageHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,16 @@
+"""The errors that commands show without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Something the user can put right. The message names the cause and the remedy."""
+
+
+def unknown_choice(kind: str, given: object, choices: Iterable[str]) -> UserError:
+    """An error for a name that is not one of `choices`, with the nearest one if there is any."""
+    valid = list(choices)
+    nearest = difflib.get_close_matches(str(given), valid, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return UserError(f"Unknown {kind} {given!r}.{hint}\nValid choices: {', '.join(valid)}")

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="omada-jax",
+    version="0.1.0",
+    description="Train image classifiers whose confidence can be trusted: OMADA and CAMixup in JAX",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    # The configs travel inside the package, so that `--config=digits` works once installed.
+    packages=[*find_packages(include=["omada_jax*"]), "omada_jax.bundled_configs"],
+    package_dir={"omada_jax.bundled_configs": "configs"},
+    package_data={"omada_jax": ["py.typed", "reports/templates/*"]},
+    install_requires=[
+        "chex",
+        "etils[epath]",
+        "filelock",
+        "flax",
+        "jax",
+        "jinja2",
+        "matplotlib",
+        "ml-collections",
+        "numpy",
+        "optax",
+        "orbax-checkpoint",
+        "pillow",
+        "scikit-learn",
+        "scipy",
+        "tensorboardX",
+        "tensorflow-datasets",
+        "tqdm",
+    ],
+    extras_require={
+        "tfds": ["tensorflow"],
+        "dev": ["mypy", "pytest", "pytest-xdist", "ruff"],
+    },
+    entry_points={"console_scripts": ["omada = omada_jax.commands:main"]},
+)
