@@ -1,0 +1,1 @@
+"""The bundled configs. Each file has `get_config(choices)`."""
