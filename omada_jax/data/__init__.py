@@ -1,0 +1,23 @@
+"""Labelled images from any source, as uint8 arrays with repeatable splits.
+
+Importing this package loads neither JAX, TensorFlow nor TFDS.
+"""
+
+from omada_jax.data.config import default_config
+from omada_jax.data.dataset import Dataset, Split
+from omada_jax.data.files import list_images
+from omada_jax.data.loading import from_arrays, load, load_ood
+from omada_jax.data.preprocessing import Preprocessing, conform, read_image
+
+__all__ = [
+    "Dataset",
+    "Preprocessing",
+    "Split",
+    "conform",
+    "default_config",
+    "from_arrays",
+    "list_images",
+    "load",
+    "load_ood",
+    "read_image",
+]

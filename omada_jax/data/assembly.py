@@ -1,0 +1,186 @@
+"""From a source to a data set: one image shape, three splits, and every problem on the way."""
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from omada_jax.data import cache, checks, splitting
+from omada_jax.data.dataset import Dataset, Split
+from omada_jax.data.decoding import Files
+from omada_jax.data.limits import MAX_SIDE
+from omada_jax.data.preprocessing import Preprocessing, conform, parse_colour
+from omada_jax.data.source import SPLITS, Problem, Source
+from omada_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+# Files keep their size if they share one that is no larger than the first of these.
+_LARGEST_KEPT_SIDE = 64
+_DEFAULT_SIDE = 32
+_MAX_MADE_TEST = 10_000
+
+_Shape = tuple[int, int, int]
+# For each split, the part of the source that it comes from and its rows there.
+_Rows = dict[str, tuple[str, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Findings:
+    """All that `omada check` reports. `dataset` is None if any problem is an error."""
+
+    dataset: Dataset | None
+    problems: list[Problem]
+    class_counts: dict[str, np.ndarray]
+    shapes: collections.Counter[_Shape]
+    preprocessing: Preprocessing
+
+
+def assemble(source: Source, config: ConfigDict) -> Findings:
+    """Decodes, splits and checks a source."""
+    if "train" not in source.parts:
+        raise UserError(
+            f"{source.name} has no training images.\nAdd a train split, or do not split the data."
+        )
+    problems = [*source.problems, *checks.class_problems(source)]
+    files = {
+        split: Files(part.images, config.cache_dir)
+        for split, part in source.parts.items()
+        if isinstance(part.images, list)
+    }
+    shapes = _shapes(source, files)
+    preprocessing = _choose_preprocessing(shapes, bool(files), config)
+    images = {
+        split: files[split].decode(preprocessing)
+        if isinstance(part.images, list)
+        else conform(part.images, preprocessing, config.cache_dir)
+        for split, part in source.parts.items()
+    }
+    hashes = {split: checks.image_hashes(array) for split, array in images.items()}
+    chosen = _choose_rows(source, hashes["train"], config)
+    labels = {split: source.parts[part].labels[rows] for split, (part, rows) in chosen.items()}
+    names = {split: _names(source, part, rows) for split, (part, rows) in chosen.items()}
+    classes = len(source.class_names)
+    counts = {split: np.bincount(labels[split], minlength=classes) for split in SPLITS}
+
+    problems += checks.split_problems(source, counts)
+    if any(group.unreadable for group in files.values()):
+        # Their rows are blank, and would pass for copies of each other.
+        problems.insert(0, _unreadable(*files.values()))
+    else:
+        chosen_hashes = {split: hashes[part][rows] for split, (part, rows) in chosen.items()}
+        problems += checks.leaks(chosen_hashes, names)
+
+    dataset = None
+    if all(problem.severity == "warning" for problem in problems):
+        train, validation, test = (
+            Split(
+                cache.take(images[part], rows, config.cache_dir),
+                labels[split],
+                names[split] if files else None,
+            )
+            for split, (part, rows) in chosen.items()
+        )
+        warnings = tuple(problem.message for problem in problems)
+        dataset = Dataset(
+            source.name, train, validation, test, source.class_names, preprocessing, warnings
+        )
+    return Findings(dataset, problems, counts, shapes, preprocessing)
+
+
+def pixels(images: np.ndarray | list[str], to: Preprocessing, cache_dir: str) -> np.ndarray:
+    """Arrays or files as uint8 NHWC. Raises `UserError` if any file is unreadable."""
+    if not isinstance(images, list):
+        return conform(images, to, cache_dir)
+    files = Files(images, cache_dir)
+    decoded = files.decode(to)
+    if files.unreadable:
+        raise UserError(_unreadable(files).message)
+    return decoded
+
+
+def _shapes(source: Source, files: Mapping[str, Files]) -> collections.Counter[_Shape]:
+    shapes: collections.Counter[_Shape] = collections.Counter()
+    for split, part in source.parts.items():
+        if isinstance(part.images, list):
+            shapes.update((h, w, c) for h, w, c in files[split].shapes().tolist() if c)
+        else:
+            count, height, width, channels = part.images.shape
+            shapes[height, width, min(channels, 3)] += count
+    return shapes
+
+
+def _choose_preprocessing(
+    shapes: collections.Counter[_Shape], from_files: bool, config: ConfigDict
+) -> Preprocessing:
+    sizes = {shape[:2] for shape in shapes}
+    height, width = max(sizes, key=max, default=(0, 0))
+    if config.image_size:
+        height = width = config.image_size
+    elif from_files:
+        if len(sizes) != 1 or max(height, width) > _LARGEST_KEPT_SIDE:
+            height = width = _DEFAULT_SIDE
+    elif len(sizes) > 1:
+        listed = " and ".join(f"{h}×{w}" for h, w in sorted(sizes))
+        raise UserError(
+            f"The splits hold images of different sizes: {listed}.\n"
+            "Set data.image_size to resize them all."
+        )
+    elif max(height, width) > MAX_SIDE:
+        raise UserError(
+            f"The images are {height}×{width}; the limit is {MAX_SIDE} a side.\n"
+            "Set data.image_size, for instance to 32 or 64, to shrink them."
+        )
+    channels = config.channels or max((shape[2] for shape in shapes), default=3)
+    return Preprocessing(height, width, channels, config.resize, parse_colour(config.background))
+
+
+def _choose_rows(source: Source, hashes: np.ndarray, config: ConfigDict) -> _Rows:
+    chosen = {split: (split, np.arange(len(part.labels))) for split, part in source.parts.items()}
+    labels, pool = source.parts["train"].labels, chosen["train"][1]
+    classes = len(np.unique(labels))
+    # Images that have copies stay in training where possible, so that our splits do not leak.
+    _, group, copies = np.unique(hashes, return_inverse=True, return_counts=True)
+    copied = copies[group] > 1
+    # A stream for each choice, so that changing one count leaves the other choices alone.
+    streams = np.random.default_rng(config.split_seed).spawn(4)
+
+    for split, most in (("test", _MAX_MADE_TEST), ("validation", config.validation_examples)):
+        rng = streams.pop()
+        if split not in chosen:
+            count = min(most, max(len(pool) // 5, classes))
+            held = splitting.hold_out(labels[pool], count, rng, copied[pool])
+            chosen[split], pool = ("train", pool[held]), pool[~held]
+    chosen["train"] = "train", pool
+
+    if 0 < config.train_examples < classes:
+        raise UserError(
+            f"data.train_examples is {config.train_examples}, but there are {classes} classes.\n"
+            "Allow at least one image for each."
+        )
+    for split in ("train", "test"):
+        rng, count, (part, rows) = streams.pop(), config[f"{split}_examples"], chosen[split]
+        if count > len(rows):
+            logger.info(f"data.{split}_examples is {count:,}; using the {len(rows):,} there are.")
+        elif count:
+            kept = splitting.subsample(source.parts[part].labels[rows], count, rng)
+            chosen[split] = part, rows[kept]
+    return {split: chosen[split] for split in SPLITS}
+
+
+def _names(source: Source, part: str, rows: np.ndarray) -> list[str]:
+    names = source.parts[part].names
+    return [f"{part}[{row}]" if names is None else names[row] for row in rows.tolist()]
+
+
+def _unreadable(*groups: Files) -> Problem:
+    items = [
+        f"{files.paths[row]}: {reason}"
+        for files in groups
+        for row, reason in sorted(files.unreadable.items())
+    ]
+    summary = f"{len(items):,} of the image files cannot be read:"
+    return Problem("error", "unreadable", summary, "Replace them or remove them.", items)

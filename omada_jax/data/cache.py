@@ -1,0 +1,95 @@
+"""Arrays on disk: those kept between runs, and scratch space for those too large for memory."""
+
+import contextlib
+import hashlib
+import math
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from omada_jax.errors import UserError
+
+CHUNK_BYTES = 16 << 20
+IN_MEMORY_BYTES = 512 << 20
+# Raise this when the same files would decode to other pixels.
+_FORMAT = 1
+
+
+def directory(cache_dir: str | Path = "") -> Path:
+    """The cache folder: `cache_dir`, or ours under the user's cache."""
+    if cache_dir:
+        return Path(cache_dir).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "omada-jax"
+
+
+def key(*parts: object) -> str:
+    """A file name that changes whenever one of `parts` does."""
+    return hashlib.sha256(repr((_FORMAT, parts)).encode()).hexdigest()[:32]
+
+
+def chunks(shape: tuple[int, ...]) -> Iterator[slice]:
+    """Slices of the first axis that each cover a few megabytes of a uint8 array."""
+    step = max(1, CHUNK_BYTES // max(1, math.prod(shape[1:])))
+    return (slice(start, start + step) for start in range(0, shape[0], step))
+
+
+def read(path: Path) -> np.ndarray | None:
+    """A read-only memory map of a stored array; None if it is missing or damaged."""
+    try:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError):
+        return None
+
+
+@contextlib.contextmanager
+def writing(path: Path, shape: tuple[int, ...], dtype: type = np.uint8) -> Iterator[np.ndarray]:
+    """An array to fill. It appears at `path` only once the block has ended without an error."""
+    _make_room(path.parent, math.prod(shape) * np.dtype(dtype).itemsize)
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        array = np.lib.format.open_memmap(partial, "w+", dtype, shape)
+        yield array
+        array.flush()
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def allocate(shape: tuple[int, ...], cache_dir: str | Path = "") -> np.ndarray:
+    """A uint8 array to fill; if it is large, a map of a file that vanishes with the process."""
+    if math.prod(shape) <= IN_MEMORY_BYTES:
+        return np.empty(shape, np.uint8)
+    folder = directory(cache_dir)
+    _make_room(folder, math.prod(shape))
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.memmap(file, np.uint8, "w+", shape=shape)
+
+
+def take(images: np.ndarray, rows: np.ndarray, cache_dir: str | Path = "") -> np.ndarray:
+    """`images[rows]` for distinct, ascending rows, without holding a large result in memory."""
+    if len(rows) == len(images):
+        return images
+    taken = allocate((len(rows), *images.shape[1:]), cache_dir)
+    for chunk in chunks(taken.shape):
+        taken[chunk] = images[rows[chunk]]
+    return taken
+
+
+def _make_room(folder: Path, size: int) -> None:
+    remedy = "Set data.cache_dir to another folder"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.\n{remedy}.") from error
+    # A memory map that outgrows its disk kills the process without a message.
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise UserError(
+            f"The images need {size / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB "
+            f"free.\n{remedy}, or lower data.image_size."
+        )

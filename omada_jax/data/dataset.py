@@ -1,0 +1,57 @@
+"""What the rest of the package sees of the data."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from omada_jax.data.cache import chunks
+from omada_jax.data.preprocessing import Preprocessing
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """uint8 NHWC images (perhaps a memory map), int32 labels, and file names if there are any."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    names: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "labels", np.asarray(self.labels, np.int32))
+        if len(self.images) != len(self.labels):
+            raise ValueError(f"{len(self.images)} images but {len(self.labels)} labels")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def fingerprint(self) -> str:
+        """A hash of the images and labels, in order. File names do not count."""
+        digest = hashlib.sha256(repr(tuple(self.images.shape)).encode())
+        for rows in chunks(self.images.shape):
+            digest.update(np.ascontiguousarray(self.images[rows]).data)
+        digest.update(self.labels.astype("<i4").tobytes())
+        return digest.hexdigest()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Three splits. Label i means `class_names[i]` in each of them."""
+
+    name: str
+    train: Split
+    validation: Split
+    test: Split
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        return self.preprocessing.shape

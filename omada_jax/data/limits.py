@@ -1,0 +1,7 @@
+"""The sizes past which data is refused."""
+
+MAX_CLASSES = 1000
+# The longest side of an image as the networks see it.
+MAX_SIDE = 256
+# Of one file before resizing; just under where Pillow suspects a decompression bomb.
+MAX_FILE_PIXELS = 89_000_000

@@ -1,0 +1,72 @@
+"""From a config or from arrays to a checked `Dataset`."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+from numpy.typing import ArrayLike
+
+from omada_jax.data import readers
+from omada_jax.data.assembly import assemble, pixels
+from omada_jax.data.config import resolve
+from omada_jax.data.dataset import Dataset
+from omada_jax.data.source import SPLITS, Source, array_source
+from omada_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def load(config: ConfigDict) -> Dataset:
+    """The data set that the `data` section of a config describes.
+
+    Runs the checks of `omada check`: errors raise `UserError`, and warnings are logged and kept.
+    """
+    config = resolve(config)
+    return _checked(readers.read(config), config)
+
+
+def from_arrays(
+    x_train: ArrayLike,
+    y_train: ArrayLike,
+    x_test: ArrayLike | None = None,
+    y_test: ArrayLike | None = None,
+    x_validation: ArrayLike | None = None,
+    y_validation: ArrayLike | None = None,
+    class_names: ArrayLike | None = None,
+    *,
+    name: str = "arrays",
+    **settings: Any,
+) -> Dataset:
+    """A data set from arrays in any form that an .npz file may hold.
+
+    Missing splits are made. `settings` are keys of `default_config()`, such as `image_size`.
+    """
+    config = resolve(settings)
+    pairs = (x_train, y_train), (x_validation, y_validation), (x_test, y_test)
+    arrays, keys = {}, {}
+    for split, (images, labels) in zip(SPLITS, pairs, strict=True):
+        x, y = f"x_{split}", f"y_{split}"
+        if images is not None and labels is not None:
+            arrays[x], arrays[y], keys[split] = images, labels, (x, y)
+        elif images is not None or labels is not None or split == "train":
+            raise UserError(f"One of {x} and {y} is missing. Give both.")
+    return _checked(array_source(name, arrays, keys, class_names), config)
+
+
+def load_ood(config: ConfigDict, like: Dataset) -> np.ndarray | None:
+    """The test images of `config.ood_source`, preprocessed as `like` was; None if it is unset."""
+    config = resolve(config)
+    if not config.ood_source:
+        return None
+    return pixels(readers.read_ood(config), like.preprocessing, config.cache_dir)
+
+
+def _checked(source: Source, config: ConfigDict) -> Dataset:
+    findings = assemble(source, config)
+    if findings.dataset is None:
+        errors = [problem.message for problem in findings.problems if problem.severity == "error"]
+        raise UserError("\n".join(errors))
+    for warning in findings.dataset.warnings:
+        logger.warning(warning)
+    return findings.dataset

@@ -1,0 +1,110 @@
+"""How any image becomes a network's input, in training and in prediction alike."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageColor, ImageOps
+
+from omada_jax.data import cache, pictures
+from omada_jax.data.arrays import as_images
+from omada_jax.errors import UserError, unknown_choice
+
+RESIZE_MODES = ("crop", "pad", "stretch")
+# Pillow widens this filter when it shrinks an image, so nothing aliases.
+_FILTER = Image.Resampling.BICUBIC
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """The shape that images are given, and how they get there.
+
+    `resize` is "crop" (fill the frame, keep the centre), "pad" (fit inside it) or "stretch".
+    `background` is the RGB colour behind transparent pixels and of padding.
+    """
+
+    height: int
+    width: int
+    channels: int
+    resize: str = "crop"
+    background: tuple[int, int, int] = (255, 255, 255)
+
+    def __post_init__(self) -> None:
+        if self.resize not in RESIZE_MODES:
+            raise unknown_choice("resize mode", self.resize, RESIZE_MODES)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, as JSON can hold them."""
+        return {**dataclasses.asdict(self), "background": list(self.background)}
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Preprocessing":
+        values: dict[str, Any] = {**fields, "background": tuple(fields["background"])}
+        return cls(**values)
+
+
+def parse_colour(text: str) -> tuple[int, int, int]:
+    """The RGB value of a name such as "white", or of "#rrggbb"."""
+    try:
+        red, green, blue = ImageColor.getrgb(text)[:3]
+    except ValueError as error:
+        raise UserError(
+            f"data.background is {text!r}. Give a colour such as white, black or '#808080'."
+        ) from error
+    return red, green, blue
+
+
+def read_image(path: str | Path, preprocessing: Preprocessing) -> np.ndarray:
+    """One file as an upright uint8 HWC array. Raises `UserError` if it cannot be read."""
+    # A JPEG decodes faster at a reduced scale; at four times the target, little differs.
+    needed = 4 * max(preprocessing.height, preprocessing.width)
+    return _fit(pictures.decode(path, needed), preprocessing)
+
+
+def conform(
+    images: np.ndarray, preprocessing: Preprocessing, cache_dir: str | Path = ""
+) -> np.ndarray:
+    """A batch of images as uint8 NHWC, each as `read_image` would read it from a PNG file."""
+    images = as_images({"images": images})["images"]
+    if images.shape[1:] == preprocessing.shape:
+        return images
+    conformed = cache.allocate((len(images), *preprocessing.shape), cache_dir)
+    for row, pixels in enumerate(images):
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        conformed[row] = _fit(picture, preprocessing)
+    return conformed
+
+
+def _fit(picture: Image.Image, to: Preprocessing) -> np.ndarray:
+    # Flatten before resizing, or hidden colour would bleed into visible pixels.
+    if picture.mode in ("LA", "RGBA"):
+        backdrop = Image.new("RGBA", picture.size, to.background)
+        picture = Image.alpha_composite(backdrop, picture.convert("RGBA"))
+    mode = "L" if to.channels == 1 else "RGB"
+    if picture.mode != mode:
+        picture = picture.convert(mode)
+    size = (to.width, to.height)
+    if picture.size != size:
+        if to.resize == "crop":
+            picture = ImageOps.fit(picture, size, _FILTER)
+        elif to.resize == "pad":
+            picture = _pad(picture, size, to.background)
+        else:
+            picture = picture.resize(size, _FILTER)
+    return np.array(picture).reshape(to.shape)
+
+
+def _pad(picture: Image.Image, size: tuple[int, int], colour: tuple[int, int, int]) -> Image.Image:
+    # ImageOps.pad fails on an image so thin that one side rounds to no pixels.
+    scale = min(size[0] / picture.width, size[1] / picture.height)
+    width, height = (max(1, round(side * scale)) for side in picture.size)
+    frame = Image.new("RGB", size, colour).convert(picture.mode)
+    corner = ((size[0] - width) // 2, (size[1] - height) // 2)
+    frame.paste(picture.resize((width, height), _FILTER), corner)
+    return frame
