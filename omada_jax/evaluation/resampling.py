@@ -1,0 +1,52 @@
+"""How much of a figure is chance: bootstrap intervals and the noise floor."""
+
+import numpy as np
+
+from omada_jax.evaluation.calibration import CalibrationErrors
+from omada_jax.evaluation.metrics import measure_outcomes
+from omada_jax.evaluation.outcomes import Outcomes
+
+__all__ = ["bootstrap_intervals", "noise_floor"]
+
+
+def bootstrap_intervals(
+    outcomes: Outcomes, bins: int, resamples: int, seed: int
+) -> dict[str, list[float]]:
+    """Each metric's 95% percentile interval, over rows drawn with replacement."""
+    rng = np.random.default_rng(seed)
+    rows = len(outcomes.labels)
+    draws = [
+        measure_outcomes(outcomes.take(rng.integers(rows, size=rows)), bins)
+        for _ in range(resamples)
+    ]
+    return {
+        name: np.quantile([draw[name] for draw in draws], [0.025, 0.975]).tolist()
+        for name in draws[0]
+        if name != "n"
+    }
+
+
+def noise_floor(outcomes: Outcomes, bins: int, seed: int) -> dict[str, dict[str, float]]:
+    """What each calibration error would be if these probabilities were exactly right.
+
+    Labels are drawn from the model's own probabilities. `mean` is the typical score, and
+    `high` the one that 95% of draws stay under.
+    """
+    rows, classes = outcomes.probs.shape
+    errors = CalibrationErrors(outcomes.probs, outcomes.predicted, bins)
+    # Row i covers (i, i + 1] of one rising line, so a single search draws every label.
+    row = np.arange(rows)
+    cumulative = outcomes.probs.cumsum(-1)
+    line = (cumulative / cumulative[:, -1:] + row[:, None]).ravel()
+    # A stream of its own: simulated data may well have drawn its labels from the same seed.
+    rng = np.random.default_rng([seed, 0xF100])
+    draws = []
+    # On a large set the floor is tiny, and a few draws place it well enough.
+    for _ in range(np.clip(10_000_000 // rows, 20, 200)):
+        labels = np.searchsorted(line, row + rng.random(rows), "right") - row * classes
+        draws.append(errors(np.minimum(labels, classes - 1)))
+    scores = {name: [draw[name] for draw in draws] for name in draws[0]}
+    return {
+        name: {"mean": float(np.mean(values)), "high": float(np.quantile(values, 0.95))}
+        for name, values in scores.items()
+    }

@@ -1,0 +1,47 @@
+"""What the figures share: colours, panels and PNG output, with no global matplotlib state."""
+
+import io
+import warnings
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+__all__ = ["BLUE", "GREY", "ORANGE", "as_percent", "panel", "png", "style"]
+
+# Distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREY = "#0b6aa8", "#d55e00", "#6b7280"
+PANEL_INCHES = (4.4, 3.3)
+
+
+def panel(xlabel: str, ylabel: str, title: str = "") -> tuple[Figure, Axes]:
+    """A figure of one plot, small enough to stay legible on a phone."""
+    figure = Figure(figsize=PANEL_INCHES, layout="constrained")
+    return figure, style(figure.add_subplot(), xlabel, ylabel, title)
+
+
+def style(axes: Axes, xlabel: str, ylabel: str, title: str = "") -> Axes:
+    """Labels the axes and gives them the common look."""
+    axes.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e5e7eb", linewidth=0.7)
+    axes.tick_params(labelsize=9)
+    return axes
+
+
+def as_percent(axes: Axes, which: str = "xy") -> None:
+    """Shows fractions as percentages on the x axis, the y axis or both."""
+    for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        if name in which:
+            axis.set_major_formatter(PercentFormatter(1))
+
+
+def png(figure: Figure) -> bytes:
+    """The figure as a PNG file."""
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        # A class name may use a script that the font lacks; its number is drawn beside it.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+    return buffer.getvalue()
