@@ -32,12 +32,21 @@ def ideal_risk_curve(correct: np.ndarray) -> np.ndarray:
 def abstention_threshold(
     confidence: np.ndarray, correct: np.ndarray, target_error: float
 ) -> float | None:
-    """The lowest confidence at or above which the error rate is within the target, if any."""
+    """The threshold that keeps the most rows with an error rate within the target, if any.
+
+    Rows at or above it are kept. It is 0 if all are, and has no more decimals than it needs.
+    """
     values, kept, errors = _thresholds(confidence, correct)
     # Fewer rows than this could not show even one error at the target rate.
     enough = kept >= min(1 / target_error, len(confidence))
     meets = np.flatnonzero(enough & (errors <= target_error * kept + 1e-9))
-    return float(values[meets[-1]]) if len(meets) else None
+    if not len(meets):
+        return None
+    if meets[-1] == len(values) - 1:
+        return 0.0
+    lowest_kept, highest_refused = values[meets[-1] : meets[-1] + 2]
+    shortened = (math.floor(lowest_kept * 10**digits) / 10**digits for digits in range(2, 16))
+    return next((t for t in shortened if highest_refused < t <= lowest_kept), float(lowest_kept))
 
 
 def auroc(familiar: np.ndarray, foreign: np.ndarray) -> float:

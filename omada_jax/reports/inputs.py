@@ -1,0 +1,77 @@
+"""What a report is made from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from omada_jax.errors import UserError
+from omada_jax.evaluation.outcomes import Outcomes, outcomes_of
+from omada_jax.evaluation.predictions import Predictions
+
+__all__ = ["ReportInputs", "check_target_error"]
+
+
+@dataclass(frozen=True, eq=False)
+class ReportInputs:
+    """A summary from `summarise` and its predictions. A section without inputs is left out.
+
+    `docs/report.md` lists the keys of the histories, of `figures`, and the extra `metrics`.
+    """
+
+    title: str
+    metrics: Mapping[str, Any]
+    test: Predictions
+    validation: Predictions | None = None
+    ood: Predictions | None = None
+    class_names: Sequence[str] | None = None
+    test_images: np.ndarray | None = None
+    test_names: Sequence[str] | None = None
+    history: Sequence[Mapping[str, Any]] = ()
+    generator_history: Sequence[Mapping[str, Any]] = ()
+    figures: Mapping[str, bytes] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    target_error: float = 0.05
+    bins: int = 15
+
+    def __post_init__(self) -> None:
+        check_target_error(self.target_error)
+        for name, given, expected in (
+            ("class_names", self.class_names, self.test.classes),
+            ("test_images", self.test_images, self.test.rows),
+            ("test_names", self.test_names, self.test.rows),
+        ):
+            if given is not None and len(given) != expected:
+                raise UserError(f"{name} has {len(given):,} entries. Give {expected:,}, or None.")
+
+    @property
+    def temperature(self) -> float:
+        """The fitted temperature, or 1 if none was fitted."""
+        return self.metrics.get("temperature") or 1.0
+
+    @property
+    def noun(self) -> str:
+        """What the page calls the rows."""
+        return "examples" if self.test_images is None else "images"
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """The test outcomes, unscaled."""
+        return outcomes_of(self.test)
+
+    @cached_property
+    def scaled_outcomes(self) -> Outcomes:
+        """The test outcomes at the fitted temperature."""
+        return self.outcomes if self.temperature == 1 else outcomes_of(self.test, self.temperature)
+
+
+def check_target_error(target_error: float) -> None:
+    """Refuses an error rate that is not a fraction."""
+    if not 0 < target_error < 1:
+        raise UserError(
+            f"The target error rate is {target_error:g}. "
+            "Give a fraction between 0 and 1, such as 0.05 for 5%."
+        )

@@ -1,0 +1,143 @@
+"""report.html: one page with no scripts, that loads nothing from anywhere."""
+
+import base64
+import io
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from omada_jax.reports.calibration_figures import (
+    gap_figure,
+    ood_figure,
+    reliability_panels,
+    risk_figure,
+)
+from omada_jax.reports.formats import METRICS, metric_table
+from omada_jax.reports.inputs import ReportInputs
+from omada_jax.reports.tables import class_rows, names_of_classes
+from omada_jax.reports.training_figures import curve_figure
+from omada_jax.reports.verdict import verdict
+
+__all__ = ["render_report"]
+
+_MISTAKES = 16
+_THUMBNAIL_SIDE = 192
+
+# Title, the series (key -> label), and whether they are percentages.
+_CLASSIFIER_CURVES = (
+    ("Loss", {"loss": "Training loss", "validation_nll": "Validation NLL"}, False),
+    ("Validation accuracy", {"validation_accuracy": ""}, True),
+    ("Validation ECE", {"validation_ece": ""}, True),
+)
+_GENERATOR_CURVES = (
+    ("Reconstruction error", {"reconstruction_error": ""}, False),
+    ("Latent accuracy", {"latent_accuracy": ""}, True),
+    (
+        "Adversarial losses",
+        {"discriminator_loss": "Discriminator", "generator_loss": "Encoder and decoder"},
+        False,
+    ),
+)
+
+
+class _Mistake(NamedTuple):
+    name: str
+    truth: str
+    answer: str
+    confidence: float
+    picture: bytes | None
+
+
+def render_report(inputs: ReportInputs) -> str:
+    """The page, to be saved as UTF-8."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("omada_jax.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"shown": _shown, "data_uri": _data_uri}
+    page = environment.get_template("report.html").render(_context(inputs))
+    # A file name that is not valid Unicode must not stop the page from being saved.
+    return page.encode("utf-8", "backslashreplace").decode()
+
+
+def _context(inputs: ReportInputs) -> dict[str, Any]:
+    metrics, test = inputs.metrics, inputs.test
+    columns, metric_rows = metric_table(metrics)
+    classes = class_rows(inputs.outcomes, inputs.class_names)
+    return {
+        "inputs": inputs,
+        "metrics": metrics,
+        "figures": inputs.figures,
+        "findings": verdict(inputs),
+        "warnings": list(dict.fromkeys([*inputs.warnings, *metrics.get("warnings", ())])),
+        "columns": columns,
+        "metric_rows": metric_rows,
+        "formats": METRICS,
+        "members": _members(inputs),
+        "reliability": reliability_panels(test, inputs.temperature, inputs.bins),
+        "gap": gap_figure(test, inputs.temperature, inputs.bins),
+        "risk": risk_figure(inputs.scaled_outcomes, inputs.target_error),
+        "ood": None if inputs.ood is None else ood_figure(test, inputs.ood),
+        "classes": sorted(classes, key=lambda row: 2 if row.accuracy is None else row.accuracy),
+        "mistakes": _mistakes(inputs),
+        "curves": _curves(inputs.history, "epoch", _CLASSIFIER_CURVES),
+        "generator_curves": _curves(inputs.generator_history, "step", _GENERATOR_CURVES),
+    }
+
+
+def _members(inputs: ReportInputs) -> list[tuple[str, Any]]:
+    metrics = inputs.metrics
+    # MC-dropout's members are passes of one network, and one of them stands for all.
+    if metrics.get("one_pass"):
+        return [("All passes", metrics["test"]), ("One pass", metrics["one_pass"])]
+    members = [(f"Member {index}", each) for index, each in enumerate(metrics.get("members", ()))]
+    return [("Ensemble", metrics["test"]), *members] if members else []
+
+
+def _curves(history: Any, along: str, plots: Any) -> list[tuple[str, bytes]]:
+    drawn = [
+        (title, curve_figure(history, along, series, title, percent))
+        for title, series, percent in plots
+    ]
+    return [(title, figure) for title, figure in drawn if figure]
+
+
+def _mistakes(inputs: ReportInputs) -> list[_Mistake]:
+    outcomes = inputs.outcomes
+    names = names_of_classes(inputs.class_names, inputs.test.classes)
+    wrong = np.flatnonzero(~outcomes.correct)
+    worst = wrong[np.argsort(-outcomes.confidence[wrong], kind="stable")[:_MISTAKES]]
+    return [
+        _Mistake(
+            name=f"row {row}" if inputs.test_names is None else str(inputs.test_names[row]),
+            truth=names[outcomes.labels[row]],
+            answer=names[outcomes.predicted[row]],
+            confidence=float(outcomes.confidence[row]),
+            picture=None if inputs.test_images is None else _thumbnail(inputs.test_images[row]),
+        )
+        for row in worst.tolist()
+    ]
+
+
+def _thumbnail(pixels: np.ndarray) -> bytes:
+    pixels = np.asarray(pixels)
+    if pixels.ndim == 3:
+        pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]
+    image = Image.fromarray(pixels)
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def _shown(value: float | None, spec: str) -> str:
+    return "–" if value is None else format(value, spec)
+
+
+def _data_uri(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()

@@ -1,0 +1,208 @@
+"""The plain answers that open a report."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from omada_jax.evaluation.outcomes import outcomes_of
+from omada_jax.evaluation.ranking import abstention_threshold
+from omada_jax.reports.inputs import ReportInputs
+
+__all__ = ["Finding", "verdict"]
+
+# Below this share of ambiguous samples, the set mostly adds easy images.
+_FEW_AMBIGUOUS = 0.1
+# Latent RMS, as a multiple of real images', past which decoded images tend to saturate.
+_FAR_FROM_PRIOR = 2.0
+
+
+class Finding(NamedTuple):
+    """A short answer on one topic, and the figures behind it."""
+
+    topic: str
+    answer: str
+    detail: str
+    tone: Literal["good", "caution", "bad", "plain"] = "plain"
+
+
+def verdict(inputs: ReportInputs) -> list[Finding]:
+    """One finding for each question that the inputs can answer."""
+    findings = [_accuracy(inputs), _calibration(inputs), _temperature(inputs), _threshold(inputs)]
+    if inputs.metrics.get("ood"):
+        findings.append(_out_of_distribution(inputs))
+    if inputs.metrics.get("shift"):
+        findings.append(_shift(inputs))
+    if inputs.metrics.get("generator"):
+        findings.append(_generator(inputs))
+    if inputs.metrics.get("omada_set"):
+        findings.append(_omada_set(inputs))
+    return findings
+
+
+def _accuracy(inputs: ReportInputs) -> Finding:
+    test = inputs.metrics["test"]
+    interval = inputs.metrics.get("intervals", {}).get("accuracy")
+    majority = np.bincount(inputs.outcomes.labels).max() / test["n"]
+    detail = f"Measured on {test['n']:,} test {inputs.noun}"
+    if interval and interval[0] < interval[1]:
+        detail += f"; the 95% interval is {interval[0]:.1%} to {interval[1]:.1%}"
+    detail += f". Always answering the commonest class would score {majority:.1%}."
+    tone: Literal["plain", "bad"] = "plain" if test["accuracy"] > majority else "bad"
+    return Finding("Accuracy", f"Right {_percent(test['accuracy'])} of the time", detail, tone)
+
+
+def _calibration(inputs: ReportInputs) -> Finding:
+    test, floor = inputs.metrics["test"], inputs.metrics["noise_floor"]["ece"]
+    gap, ece = test["gap"], test["ece"]
+    confidence = inputs.outcomes.confidence
+    # A small, steady bias shows in the gap before it lifts the ECE above its floor.
+    biased = abs(gap) > 3 * math.sqrt((confidence * (1 - confidence)).sum()) / test["n"] + 1e-12
+    above_floor = ece > floor["high"] + 1e-12
+    detail = (
+        f"Mean confidence is {_percent(test['confidence'])} and accuracy "
+        f"{_percent(test['accuracy'])}. The calibration error (ECE) is {ece:.2%}; a perfectly "
+        f"calibrated model would score about {floor['mean']:.2%} on this many {inputs.noun}, "
+        f"and rarely over {floor['high']:.2%}."
+    )
+    if not (above_floor or biased):
+        if floor["high"] > 0.05:
+            detail += " That is a coarse test: a larger test set would tell more."
+            return Finding("Confidence", "No miscalibration beyond noise", detail)
+        return Finding("Confidence", "Calibrated, to within noise", detail, "good")
+    if above_floor and abs(gap) < ece / 2:
+        answer = "Overconfident in some ranges, underconfident in others"
+    else:
+        answer = f"{'Over' if gap < 0 else 'Under'}confident by {100 * abs(gap):.1f} points"
+    detail += " This is more than noise." if above_floor else " The gap is more than noise."
+    return Finding("Confidence", answer, detail, "bad" if ece > 0.05 else "caution")
+
+
+def _temperature(inputs: ReportInputs) -> Finding:
+    topic = "Temperature scaling"
+    before, after = inputs.metrics["test"], inputs.metrics.get("test_scaled")
+    if not after:
+        detail = "It is fitted on validation predictions, and none were given."
+        return Finding(topic, "Not tried", detail)
+    if inputs.temperature == 1:
+        return Finding(topic, "Left at 1", "The validation set gave no ground for changing it.")
+    detail = (
+        f"A temperature of {inputs.temperature:.3g}, fitted on validation data, takes the test ECE "
+        f"from {before['ece']:.2%} to {after['ece']:.2%} and the NLL from {before['nll']:.3f} to "
+        f"{after['nll']:.3f}."
+    )
+    # Paired by row, which is far sharper than comparing two intervals.
+    change = inputs.scaled_outcomes.nll - inputs.outcomes.nll
+    if abs(change.mean()) <= 1.96 * change.std() / math.sqrt(len(change)):
+        return Finding(topic, "No clear gain", f"{detail} The change in NLL is within noise.")
+    if change.mean() > 0:
+        detail += " The validation set may be too small, or unlike the test set."
+        return Finding(topic, "It makes things worse", detail, "bad")
+    if after["ece"] > before["ece"]:
+        return Finding(topic, "It helps the NLL but not the ECE", detail, "caution")
+    floor = inputs.metrics.get("noise_floor_scaled", {}).get("ece")
+    if floor:
+        side = "more than" if after["ece"] > floor["high"] else "within"
+        detail += f" The error that remains is {side} noise."
+    return Finding(topic, "It helps", detail, "good")
+
+
+def _threshold(inputs: ReportInputs) -> Finding:
+    target, test = inputs.target_error, inputs.scaled_outcomes
+    topic = f"For at most {100 * target:g}% errors"
+    if inputs.validation is None:
+        chosen_on, source = test, "test"
+    else:
+        chosen_on, source = outcomes_of(inputs.validation, inputs.temperature), "validation"
+    threshold = abstention_threshold(chosen_on.confidence, chosen_on.correct, target)
+    if threshold is None:
+        detail = (
+            f"On the {source} set, even the most confident answers are wrong too often, or too "
+            "few to show that rate."
+        )
+        return Finding(topic, "No threshold gets there", detail, "bad")
+    kept = test.confidence >= threshold
+    kind = "confidence" if inputs.temperature == 1 else "scaled confidence"
+    answer = f"Answer when {kind} is at least {threshold}" if threshold else "Answer every time"
+    if not kept.any():
+        return Finding(topic, answer, "No test prediction is that confident.", "bad")
+    error = 1 - test.correct[kept].mean()
+    detail = (
+        f"That answers {_percent(kept.mean())} of the test {inputs.noun}, and "
+        f"{_percent(error)} of those answers are wrong. "
+    )
+    if inputs.validation is None:
+        detail += "It was chosen on the test set itself, so expect more errors on new data."
+    else:
+        detail += "It was chosen on validation data, so the test rate can fall on either side."
+    missed = error > target + 1.96 * math.sqrt(target * (1 - target) / kept.sum())
+    return Finding(topic, answer, detail, "caution" if missed else "plain")
+
+
+def _out_of_distribution(inputs: ReportInputs) -> Finding:
+    ood, topic = inputs.metrics["ood"], "Unfamiliar inputs"
+    detail = (
+        f"On {ood['n']:,} out-of-distribution {inputs.noun}, mean confidence is "
+        f"{ood['mean_confidence']:.1%} and AUROC {ood['auroc']:.3f} (0.5 is chance). A threshold "
+        f"that accepts 95% of the test set lets {ood['fpr_at_95_tpr']:.1%} of them through."
+    )
+    if ood["auroc"] >= 0.9:
+        return Finding(topic, "Confidence tells most of them apart", detail, "good")
+    if ood["auroc"] >= 0.7:
+        return Finding(topic, "Confidence tells only some of them apart", detail, "caution")
+    return Finding(topic, "Confidence does not tell them apart reliably", detail, "bad")
+
+
+def _shift(inputs: ReportInputs) -> Finding:
+    shift, test = inputs.metrics["shift"], inputs.metrics["test"]
+    detail = (
+        f"Averaged over {len(shift['corruptions'])} corruptions at every severity. Clean "
+        f"{inputs.noun} give {test['accuracy']:.1%} and {test['ece']:.2%}."
+    )
+    answer = f"Accuracy {shift['accuracy']:.1%}, ECE {shift['ece']:.2%}"
+    return Finding("Corrupted inputs", answer, detail)
+
+
+def _generator(inputs: ReportInputs) -> Finding:
+    generator = inputs.metrics["generator"]
+    detail = (
+        f"Reconstructions are off by {generator['reconstruction_error']:.3f} a pixel, against "
+        f"{generator['mean_image_error']:.3f} for the mean image, and "
+        f"{generator['class_kept']:.0%} keep their class. The latent classifier is right "
+        f"{generator['latent_accuracy']:.1%} of the time."
+    )
+    if generator.get("problems"):
+        detail = " ".join([*generator["problems"], detail])
+        return Finding("Generator", "Not good enough to trust", detail, "bad")
+    if generator["latent_accuracy"] < inputs.metrics["test"]["accuracy"] - 0.05:
+        detail += " Labels from a weaker classifier can cost the trained one accuracy."
+        return Finding("Generator", "Usable, but a weak source of labels", detail, "caution")
+    return Finding("Generator", "Good enough to trust", detail, "good")
+
+
+def _omada_set(inputs: ReportInputs) -> Finding:
+    samples = inputs.metrics["omada_set"]
+    real_rms = (inputs.metrics.get("generator") or {}).get("latent_rms")
+    detail = (
+        f"{samples['ambiguous']:.1%} of {samples['size']:,} samples have a top probability under "
+        f"0.9, and {samples['reached_target']:.1%} of paths reached their target. The samples' "
+        f"latent RMS is {samples['latent_rms']:.2f}; the prior's is 1"
+        + (f" and real images' {real_rms:.2f}." if real_rms else ".")
+    )
+    faults = []
+    if samples["ambiguous"] < _FEW_AMBIGUOUS:
+        faults.append("few are ambiguous")
+    if samples["latent_rms"] > _FAR_FROM_PRIOR * max(real_rms or 1, 1):
+        faults.append("they lie far from the prior")
+    if faults:
+        detail += " Entropy sampling or shorter paths keep samples nearer the class boundaries."
+        return Finding("OMADA samples", ", and ".join(faults).capitalize(), detail, "caution")
+    answer = f"{samples['ambiguous']:.0%} are ambiguous, and they stay near the prior"
+    return Finding("OMADA samples", answer, detail, "good")
+
+
+def _percent(share: float) -> str:
+    """One decimal, or as many as it takes not to round to none or all."""
+    edge = min(share, 1 - share)
+    decimals = 1 if edge <= 0 or edge >= 0.001 else min(-math.floor(math.log10(edge)) - 2, 4)
+    return f"{share:.{decimals}%}"
