@@ -49,7 +49,7 @@ def read(path: Path) -> np.ndarray | None:
 @contextlib.contextmanager
 def writing(path: Path, shape: tuple[int, ...], dtype: type = np.uint8) -> Iterator[np.ndarray]:
     """An array to fill. It appears at `path` only once the block has ended without an error."""
-    _make_room(path.parent, math.prod(shape) * np.dtype(dtype).itemsize)
+    make_room(path.parent, math.prod(shape) * np.dtype(dtype).itemsize)
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
         array = np.lib.format.open_memmap(partial, "w+", dtype, shape)
@@ -65,7 +65,7 @@ def allocate(shape: tuple[int, ...], cache_dir: str | Path = "") -> np.ndarray:
     if math.prod(shape) <= IN_MEMORY_BYTES:
         return np.empty(shape, np.uint8)
     folder = directory(cache_dir)
-    _make_room(folder, math.prod(shape))
+    make_room(folder, math.prod(shape))
     with tempfile.TemporaryFile(dir=folder) as file:
         return np.memmap(file, np.uint8, "w+", shape=shape)
 
@@ -80,7 +80,8 @@ def take(images: np.ndarray, rows: np.ndarray, cache_dir: str | Path = "") -> np
     return taken
 
 
-def _make_room(folder: Path, size: int) -> None:
+def make_room(folder: Path, size: int) -> None:
+    """Creates a folder, and makes sure that `size` bytes can be written there."""
     remedy = "Set data.cache_dir to another folder"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ def default_config() -> ConfigDict:
     config.resize = "crop"
     config.background = "white"  # Behind transparent pixels, and the colour of padding.
     config.ood_source = ""
-    config.tfds_dir = ""  # Empty for TFDS's own default.
+    config.tfds_dir = ""  # Empty for TFDS's own folder if it has the data, else the cache.
     config.cache_dir = ""  # Empty for omada-jax under XDG_CACHE_HOME.
     return config
 

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from omada_jax.errors import UserError
 
-_SUFFIXES = frozenset(
-    ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()
+_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
+# These count as images so that they are reported as unreadable, and not passed over.
+_UNSUPPORTED = (".heic", ".heif")
 _LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "desktop.ini", "thumbs.db"})
 
 
@@ -21,13 +24,13 @@ def list_images(path: str | Path) -> list[Path]:
         raise UserError(f"{path} does not exist.\nGive an image file or a folder of them.")
     images = [Path(file) for file in walk(path) if is_image(file)]
     if not images:
-        raise UserError(f"{path} holds no images.\nKnown kinds: {' '.join(sorted(_SUFFIXES))}")
+        raise UserError(f"{path} holds no images.\nKnown kinds: {' '.join(_SUFFIXES)}")
     return images
 
 
 def is_image(path: str) -> bool:
     """Whether a file's name says that it is an image."""
-    return os.path.splitext(path)[1].lower() in _SUFFIXES
+    return path.lower().endswith(_SUFFIXES + _UNSUPPORTED)
 
 
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:

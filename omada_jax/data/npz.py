@@ -1,14 +1,16 @@
 """NumPy archives. Nothing in them is ever unpickled."""
 
+import contextlib
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from omada_jax.data.arrays import as_images
-from omada_jax.data.source import SPLIT_WORDS, Source, array_source
+from omada_jax.data.source import SPLIT_WORDS, TEST_FIRST, Source, array_source
 from omada_jax.errors import UserError
 
 _ROLES = {
@@ -40,18 +42,22 @@ def read_test_images(path: Path) -> np.ndarray:
     """The test images of an archive, or the only ones it has. Labels are not read."""
     with _open(path) as archive:
         found = _recognise(path, archive.files)
-        keys = [found.get(split, {}).get("images") for split in ("test", "validation", "train")]
+        keys = [found.get(split, {}).get("images") for split in TEST_FIRST]
         key = next(filter(None, keys), archive.files[0] if len(archive.files) == 1 else None)
         if key is None:
             raise _lacks(path, archive.files, "images")
         return as_images({key: _array(path, archive, key)})[key]
 
 
-def _open(path: Path) -> np.lib.npyio.NpzFile:
-    try:
-        return np.lib.npyio.NpzFile(path, allow_pickle=False)
-    except zipfile.BadZipFile as error:
-        raise UserError(f"{path} is not a whole .npz file.\nSave it again: {_EXAMPLE}") from error
+@contextlib.contextmanager
+def _open(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
+    with path.open("rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        except zipfile.BadZipFile as error:
+            raise UserError(f"{path} is not a whole .npz file.\nSave it as: {_EXAMPLE}") from error
+        with archive:
+            yield archive
 
 
 def _recognise(path: Path, keys: list[str]) -> dict[str, dict[str, str]]:
@@ -78,7 +84,7 @@ def _array(path: Path, archive: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
         if "pickle" in str(error):
             raise UserError(
                 f"{key} in {path} holds pickled Python objects, which are never loaded because "
-                "they can run code.\nSave labels with .astype(str), and images as one numeric array."
+                "they can run code.\nSave labels with .astype(str), and images as numbers."
             ) from error
         raise UserError(f"{key} in {path} is damaged ({error}).\nSave the file again.") from error
 

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
 from omada_jax.data.limits import MAX_FILE_PIXELS
 from omada_jax.errors import UserError
 
 # Raster formats only: Pillow would hand some others to outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
+_GREY_MODES = ("1", "L", "I", "F")
 _TOO_LARGE = f"it has more than the limit of {MAX_FILE_PIXELS:,} pixels; shrink it"
 
 
@@ -33,17 +35,16 @@ def measure(path: str | Path) -> tuple[int, int, int]:
             5, 9
         ):
             width, height = height, width
-        return (
-            height,
-            width,
-            1 if Image.getmodebase(picture.mode) == "L" and picture.mode != "P" else 3,
-        )
+        # Pillow widens 16-bit grey with alpha to RGBA.
+        is_grey = picture.mode.startswith(_GREY_MODES) or _png_layout(picture) == "LA;16B"
+        return height, width, 1 if is_grey and picture.mode != "LAB" else 3
 
 
 def decode(path: str | Path, needed_side: int) -> Image.Image:
     """A file's first frame, as L, LA, RGB or RGBA. A JPEG may shrink towards `needed_side`."""
     with _opened(path) as picture:
         picture.draft(None, (needed_side, needed_side))
+        _rescale_colour_key(picture)
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
         if picture.mode == "F" or picture.mode.startswith("I"):
@@ -67,6 +68,22 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         raise UnreadableImage(path, unknown if os.path.getsize(path) else "it is empty") from error
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
+
+
+def _png_layout(picture: Image.Image) -> object:
+    """How a PNG that is not yet loaded stores its pixels, such as "L;4"."""
+    return picture.tile[0].args if isinstance(picture, PngImageFile) and picture.tile else None
+
+
+def _rescale_colour_key(picture: Image.Image) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that marks transparency."""
+    key, layout = picture.info.get("transparency"), _png_layout(picture)
+    if isinstance(key, tuple) and layout == "RGB;16B":
+        picture.info["transparency"] = tuple(value >> 8 for value in key)
+    elif isinstance(key, int) and layout in ("L;2", "L;4"):
+        white = 3 if layout == "L;2" else 15
+        if key <= white:
+            picture.info["transparency"] = key * 255 // white
 
 
 def _to_eight_bits(picture: Image.Image) -> Image.Image:

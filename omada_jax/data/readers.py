@@ -5,27 +5,55 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from omada_jax.data import idx, npz
-from omada_jax.data.source import Source, array_source
+from omada_jax.data import folders, idx, npz, table, tfds_source
+from omada_jax.data.source import TEST_FIRST, Source, array_source
 from omada_jax.errors import UserError
+
+_KINDS = (
+    "Give a folder of class folders or of IDX files, a .csv or .npz file, tfds:NAME, or digits."
+)
 
 
 def read(config: ConfigDict) -> Source:
     """The labelled images of `config.source`."""
     if config.source == "digits":
         return _digits()
-    path = Path(config.source).expanduser()
-    if not path.exists():
-        raise UserError(f"data.source {path} does not exist.")
-    return idx.read(path) if path.is_dir() else npz.read(path)
+    if config.source.startswith(tfds_source.PREFIX):
+        return tfds_source.read(config.source, config.tfds_dir, config.cache_dir)
+    kind, path = _locate("data.source", config.source)
+    return {"folders": folders, "idx": idx, "npz": npz, "table": table}[kind].read(path)
 
 
 def read_ood(config: ConfigDict) -> np.ndarray | list[str]:
-    """The test images of `config.ood_source`."""
-    if config.ood_source.endswith(".npz"):
-        return npz.read_test_images(Path(config.ood_source))
-    parts = read(ConfigDict({"source": config.ood_source})).parts
-    return parts.get("test", parts["train"]).images
+    """The test images of `config.ood_source`, or all its images if it is not split."""
+    name = config.ood_source
+    if name == "digits":
+        return _digits().parts["train"].images
+    if name.startswith(tfds_source.PREFIX):
+        return tfds_source.read_split(name, "test", config.tfds_dir, config.cache_dir).images
+    kind, path = _locate("data.ood_source", name)
+    if kind == "idx":
+        parts = idx.read(path).parts
+        return next(parts[split].images for split in TEST_FIRST if split in parts)
+    return {"folders": folders, "npz": npz, "table": table}[kind].read_test_images(path)
+
+
+def _locate(setting: str, source: str) -> tuple[str, Path]:
+    """The kind of a source that is a path, and the path to give its reader."""
+    if not source:
+        raise UserError(f"{setting} is not set.\n{_KINDS}")
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise UserError(f"{setting} is {source!r}, which does not exist.\n{_KINDS}")
+    if path.is_dir():
+        return "idx" if any(map(idx.is_idx, path.iterdir())) else "folders", path
+    if idx.is_idx(path):
+        return "idx", path.parent
+    if path.suffix.lower() == ".npz":
+        return "npz", path
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return "table", path
+    raise UserError(f"{setting} is {source!r}, which is not a known kind of data set.\n{_KINDS}")
 
 
 def _digits() -> Source:

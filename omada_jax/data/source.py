@@ -12,6 +12,7 @@ from omada_jax.data.labels import encode
 from omada_jax.errors import UserError
 
 SPLITS = ("train", "validation", "test")
+TEST_FIRST = SPLITS[::-1]
 # What people call the splits, in folder names, table cells and array names.
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -1,0 +1,116 @@
+"""Class folders, with or without split folders above them."""
+
+import os
+import re
+from pathlib import Path
+
+from omada_jax.data import files
+from omada_jax.data.source import SPLIT_WORDS, TEST_FIRST, Problem, Source, file_source
+from omada_jax.errors import UserError
+
+_LAYOUT = "Use FOLDER/CLASS/image.png, or FOLDER/train/CLASS/image.png with val and test optional."
+
+
+def read(root: Path) -> Source:
+    """Every image under a class folder, at any depth."""
+    splits = _split_folders(root)
+    if "train" not in splits:
+        splits = {}
+    rows: dict[str, list[tuple[str, str, str]]] = {}
+    loose, others, empty = [], [], []
+    prefix = len(os.path.join(root, ""))
+
+    for split, folder in (splits or {"train": str(root)}).items():
+        rows[split] = []
+        for entry in files.entries(folder):
+            if entry.is_dir():
+                before = len(rows[split])
+                for path in files.walk(entry.path):
+                    if files.is_image(path):
+                        rows[split].append((path, path[prefix:].replace(os.sep, "/"), entry.name))
+                    else:
+                        others.append(path)
+                if len(rows[split]) == before:
+                    empty.append(entry.path)
+            elif files.is_image(entry.name):
+                loose.append(entry.path)
+    for entry in files.entries(root) if splits else ():
+        if entry.path not in splits.values():
+            paths = files.walk(entry.path) if entry.is_dir() else [entry.path]
+            loose += filter(files.is_image, paths)
+
+    if not rows["train"]:
+        raise UserError(
+            f"{splits.get('train', root)} has no class folders with images.\n{_hint(root)}"
+        )
+    if not splits:
+        _refuse_misplaced_splits(root, rows["train"])
+    findings = (
+        ("unlabelled", loose, "images are in no class folder of a split", _LAYOUT),
+        ("other_files", others, "files are not named as images", "Convert any that are images."),
+        ("empty_folder", empty, "class folders hold no images", "Fill them or remove them."),
+    )
+    problems = [
+        Problem("warning", kind, f"These {what}, and are left out:", remedy, items)
+        for kind, items, what, remedy in findings
+        if items
+    ]
+    return file_source(root.resolve().name, rows, problems)
+
+
+def read_test_images(root: Path) -> list[str]:
+    """The files of the test folder if there is one, or else all; classes do not matter."""
+    splits = _split_folders(root)
+    folder = next((splits[split] for split in TEST_FIRST if split in splits), root)
+    return [str(path) for path in files.list_images(folder)]
+
+
+def _split_folders(root: Path) -> dict[str, str]:
+    """The folder of each split; nothing if the folders in `root` are classes."""
+    folders = [entry for entry in files.entries(root) if entry.is_dir()]
+    exact = [
+        (SPLIT_WORDS[e.name.lower()], e.path) for e in folders if e.name.lower() in SPLIT_WORDS
+    ]
+    # A train may be a class. A split holds folders, or has only splits beside it.
+    if len(exact) < len(folders) and not any(_has_folders(path) for _, path in exact):
+        exact = []
+    # Names such as training_set count too, where there are classes below and a second split.
+    loose = [
+        (SPLIT_WORDS[word], entry.path)
+        for entry in folders
+        for word in re.findall("[a-z]+", entry.name.lower())
+        if word in SPLIT_WORDS and word != entry.name.lower() and _has_folders(entry.path)
+    ]
+    loose = [(split, path) for split, path in loose if split not in dict(exact)]
+    splits: dict[str, str] = {}
+    for split, path in exact + loose if len(dict(exact + loose)) > 1 else exact:
+        if splits.setdefault(split, path) != path:
+            raise UserError(
+                f"Both {splits[split]} and {path} could be the {split} split.\n"
+                "Merge them, or move one away."
+            )
+        if list(splits.values()).count(path) > 1:
+            raise UserError(f"{path} is named like two splits.\nName it train, val or test.")
+    return splits
+
+
+def _has_folders(folder: str) -> bool:
+    return any(entry.is_dir() for entry in files.entries(folder))
+
+
+def _refuse_misplaced_splits(root: Path, rows: list[tuple[str, str, str]]) -> None:
+    """Stops layouts that would train on their test images, or learn "test" as a class."""
+    classes = {SPLIT_WORDS.get(label.lower()) for _, _, label in rows}
+    inner = {SPLIT_WORDS.get(name.split("/")[1].lower()) for _, name, _ in rows}
+    if None not in classes or {"train", "test"} <= classes:
+        raise UserError(f"{root} has split folders, but no train folder of classes.\n{_LAYOUT}")
+    if "train" in inner and inner & {"validation", "test"}:
+        raise UserError(
+            f"{root} has its split folders one level too deep.\n"
+            f"Point data.source at the folder that holds them, or rearrange it. {_LAYOUT}"
+        )
+
+
+def _hint(root: Path) -> str:
+    sets = [e.path for e in files.entries(root) if e.name.lower().endswith((".csv", ".npz"))]
+    return f"To read {sets[0]}, give that file as the source." if sets else _LAYOUT
