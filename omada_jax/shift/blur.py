@@ -38,7 +38,8 @@ def glass(images: np.ndarray, rng: Generator, sigma: float, passes: int) -> np.n
 
 
 def motion(images: np.ndarray, rng: Generator, radius: int, sigma: float) -> np.ndarray:
-    return streak(images, radius, sigma, rng.uniform(-45, 45, len(images)))
+    # ImageMagick rounds, where the other published corruptions truncate.
+    return np.rint(streak(images, radius, sigma, rng.uniform(-45, 45, len(images))))
 
 
 def zoom(images: np.ndarray, rng: Generator, largest: float) -> np.ndarray:

@@ -74,7 +74,13 @@ def _tfds(examples: int, dataset: Dataset, tfds_dir: str) -> Reader:
 
     def read(name: str, severity: int) -> tuple[np.ndarray, np.ndarray]:
         tfds_name = f"cifar10_corrupted/{_TFDS_NAMES.get(name, name)}_{severity}"
-        split = tfds_source.read_split(tfds_name, "test", tfds_dir=tfds_dir)
+        try:
+            split = tfds_source.read_split(tfds_name, "test", tfds_dir=tfds_dir)
+        except UserError as error:
+            raise UserError(
+                f"{error}\nIt is shift.source that needs this data set. To do without TFDS, set "
+                f"it to the folder of the published .npy files, {_OR_COMPUTE}"
+            ) from error
         rows = _chosen_rows(len(split.labels), examples)
         return split.images[rows], split.labels[rows]
 

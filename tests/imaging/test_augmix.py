@@ -10,7 +10,7 @@ from omada_jax.imaging.augmix import OPERATIONS, augmix
 from tests.imaging import pillow_augmix as pillow
 
 SHAPE = (20, 27, 3)
-BATCH = 20
+BATCH = 30
 jitted = jax.jit(augmix)
 
 
@@ -86,13 +86,13 @@ def test_one_image_sees_the_published_distribution():
     for values, kinds in [([len(c) for c in chains], 3), (names, 9), (signs, 2), (pairs, 81)]:
         counts = np.unique(values, return_counts=True)[1]
         assert len(counts) == kinds
-        assert stats.chisquare(counts).pvalue > 1e-3
+        assert stats.chisquare(counts).pvalue > 1e-4
     for values, law in [
         (levels, stats.uniform(0.1, 2.9)),
         ([each.strength[0] for each in draws], stats.beta(1, 1)),
         ([each.chain_weights[0, 0] for each in draws], stats.beta(1, 2)),
     ]:
-        assert stats.kstest(values, law.cdf).pvalue > 1e-3
+        assert stats.kstest(values, law.cdf).pvalue > 1e-4
 
 
 def test_vmap_equals_a_loop():

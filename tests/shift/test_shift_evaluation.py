@@ -174,7 +174,7 @@ def test_one_missing_tfds_set_is_found_before_training(monkeypatch):
         return Split(marked_images(0, 0, (32, 32, 3)), LABELS)
 
     monkeypatch.setattr(tfds_source, "read_split", read_split)
-    with pytest.raises(UserError, match="jpeg_compression_5"):
+    with pytest.raises(UserError, match=r"jpeg_compression_5.*\n.*shift.source"):
         check_source(make_config(TFDS), make_dataset((32, 32, 3)))
 
 
