@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy import fft, optimize
 
 from omada_jax.errors import UserError
 
@@ -85,12 +85,14 @@ class CalibrationErrors:
         # A Gaussian kernel reflected at 0 and 1 is diagonal in the cosine basis.
         spectrum = fft.dct(mass / len(residuals))
         decay = -0.5 * (np.pi * np.arange(_GRID)) ** 2
-        low, high, error = 0.0, 1.0, 0.0
-        for _ in range(20):  # The error falls as σ grows, so bisection finds the crossing.
-            sigma = (low + high) / 2
-            error = float(np.abs(fft.idct(spectrum * np.exp(decay * sigma**2))).sum())
-            low, high = (sigma, high) if error > sigma else (low, sigma)
-        return error
+
+        def error(sigma: float) -> float:
+            # Floored, since arithmetic that underflows is many times slower.
+            kernel = np.exp(np.maximum(decay * sigma**2, -50))
+            return float(np.abs(fft.idct(spectrum * kernel)).sum())
+
+        # The error is at most 1 and falls as σ grows, so there is one crossing.
+        return error(optimize.brentq(lambda sigma: error(sigma) - sigma, 0, 2, xtol=1e-7))
 
 
 class Reliability(NamedTuple):

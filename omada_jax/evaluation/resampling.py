@@ -8,6 +8,10 @@ from omada_jax.evaluation.outcomes import Outcomes
 
 __all__ = ["bootstrap_intervals", "noise_floor"]
 
+# Resampling adds noise, and noise only raises these. Left uncentred, their intervals can lie
+# wholly above the measured figure.
+_INFLATED_BY_RESAMPLING = ("ece", "ace", "classwise_ece", "smooth_ece")
+
 
 def bootstrap_intervals(
     outcomes: Outcomes, bins: int, resamples: int, seed: int
@@ -19,11 +23,15 @@ def bootstrap_intervals(
         measure_outcomes(outcomes.take(rng.integers(rows, size=rows)), bins)
         for _ in range(resamples)
     ]
-    return {
-        name: np.quantile([draw[name] for draw in draws], [0.025, 0.975]).tolist()
-        for name in draws[0]
-        if name != "n"
-    }
+    intervals = {}
+    for name, measured in measure_outcomes(outcomes, bins).items():
+        if name == "n":
+            continue
+        low, median, high = np.quantile([draw[name] for draw in draws], [0.025, 0.5, 0.975])
+        if name in _INFLATED_BY_RESAMPLING:
+            low, high = np.clip(np.array([low, high]) - median + measured, 0, 1)
+        intervals[name] = [float(low), float(high)]
+    return intervals
 
 
 def noise_floor(outcomes: Outcomes, bins: int, seed: int) -> dict[str, dict[str, float]]:

@@ -34,7 +34,12 @@ def summarise(
     `bootstrap` is the number of resamples: 0 for no intervals, None to decide by size.
     """
     _check(test, validation, ood, bins, bootstrap, seed)
-    warnings = _zero_probability_warnings(test)
+    warnings = _zero_probability_warnings(test) + [
+        f"The {name} predictions have {other.members} member(s) and the test predictions "
+        f"{test.members}. Check that both come from the same model."
+        for name, other in (("validation", validation), ("out-of-distribution", ood))
+        if other is not None and other.members != test.members
+    ]
     if bootstrap is None:
         bootstrap = RESAMPLES if test.rows * test.classes <= BOOTSTRAP_LIMIT else 0
     outcomes = outcomes_of(test)
@@ -142,11 +147,6 @@ def _check(
             raise UserError(
                 f"The {name} predictions have {other.classes} classes and the test predictions "
                 f"{test.classes}. Both must come from the same model."
-            )
-        if other is not None and other.members != test.members:
-            raise UserError(
-                f"The {name} predictions have {other.members} member(s) and the test predictions "
-                f"{test.members}. Give the same ensemble for both, or pool both."
             )
 
 

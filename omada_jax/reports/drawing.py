@@ -5,18 +5,16 @@ import warnings
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 __all__ = ["BLUE", "GREY", "ORANGE", "as_percent", "panel", "png", "style"]
 
 # Distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREY = "#0b6aa8", "#d55e00", "#6b7280"
-PANEL_INCHES = (4.4, 3.3)
 
 
-def panel(xlabel: str, ylabel: str, title: str = "") -> tuple[Figure, Axes]:
+def panel(xlabel: str, ylabel: str, title: str = "", width: float = 4.4) -> tuple[Figure, Axes]:
     """A figure of one plot, small enough to stay legible on a phone."""
-    figure = Figure(figsize=PANEL_INCHES, layout="constrained")
+    figure = Figure(figsize=(width, 0.75 * width), layout="constrained")
     return figure, style(figure.add_subplot(), xlabel, ylabel, title)
 
 
@@ -34,7 +32,7 @@ def as_percent(axes: Axes, which: str = "xy") -> None:
     """Shows fractions as percentages on the x axis, the y axis or both."""
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
         if name in which:
-            axis.set_major_formatter(PercentFormatter(1))
+            axis.set_major_formatter(lambda value, _: f"{round(100 * value, 4):zg}%")
 
 
 def png(figure: Figure) -> bytes:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -22,7 +23,7 @@ from omada_jax.reports.verdict import verdict
 
 __all__ = ["render_report"]
 
-_MISTAKES = 16
+_MISTAKES = 12
 _THUMBNAIL_SIDE = 192
 
 # Title, the series (key -> label), and whether they are percentages.
@@ -99,7 +100,11 @@ def _members(inputs: ReportInputs) -> list[tuple[str, Any]]:
     return [("Ensemble", metrics["test"]), *members] if members else []
 
 
-def _curves(history: Any, along: str, plots: Any) -> list[tuple[str, bytes]]:
+def _curves(
+    history: Sequence[Mapping[str, Any]],
+    along: str,
+    plots: Sequence[tuple[str, dict[str, str], bool]],
+) -> list[tuple[str, bytes]]:
     drawn = [
         (title, curve_figure(history, along, series, title, percent))
         for title, series, percent in plots

@@ -20,7 +20,7 @@ def gate_figure(mixed: ArrayLike, class_names: Sequence[str] | None = None) -> b
     share = np.asarray(mixed, np.float64).mean(1).T
     classes, epochs = share.shape
     height = 1.6 + 0.18 * min(classes, _MOST_NAMED_CLASSES)
-    figure = Figure(figsize=(6.5, height), layout="constrained")
+    figure = Figure(figsize=(8.5, height), layout="constrained")
     axes = figure.add_subplot(xlabel="Epoch", ylabel="Class")
     extent = (0.5, max(epochs, 1) + 0.5, classes - 0.5, -0.5)
     image = axes.imshow(
@@ -49,7 +49,7 @@ def curve_figure(
     }
     if not any(curves.values()):
         return None
-    figure, axes = panel(along.capitalize(), "", title)
+    figure, axes = panel(along.capitalize(), "", title, width=3.3)
     for (label, points), colour in zip(curves.items(), (BLUE, ORANGE), strict=False):
         if points:
             marker = "o" if len(points) < 30 else ""

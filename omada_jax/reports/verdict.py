@@ -109,7 +109,7 @@ def _temperature(inputs: ReportInputs) -> Finding:
 
 def _threshold(inputs: ReportInputs) -> Finding:
     target, test = inputs.target_error, inputs.scaled_outcomes
-    topic = f"For at most {100 * target:g}% errors"
+    topic = f"Threshold for {100 * target:g}% errors"
     if inputs.validation is None:
         chosen_on, source = test, "test"
     else:

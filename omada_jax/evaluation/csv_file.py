@@ -1,0 +1,155 @@
+"""Reads a CSV of predictions as spreadsheets and scripts save it."""
+
+import codecs
+import csv
+import itertools
+import unicodedata
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from omada_jax.errors import UserError
+from omada_jax.evaluation.columns import Columns, Kind, find_columns, looks_like_header
+
+__all__ = ["Table", "class_numbers", "read_table"]
+
+_DELIMITERS = ",;\t|"
+# Titles and notes may stand above the header.
+_HEADER_WITHIN = 30
+
+
+class Table(NamedTuple):
+    """A file's rows. Labels are still text, and `lines` holds each row's line number."""
+
+    columns: Columns
+    scores: np.ndarray
+    labels: list[str]
+    names: list[str]
+    lines: Sequence[int]
+
+
+def read_table(path: Path, kind: Kind | None, label_column: str | None, labelled: bool) -> Table:
+    """The scores, labels and names of the file's rows."""
+    with path.open("rb") as raw:
+        is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    try:
+        with path.open(encoding="utf-16" if is_wide else "utf-8-sig", newline="") as file:
+            opening = list(itertools.islice(file, _HEADER_WITHIN))
+            start, delimiter = _find_header(opening, label_column)
+            rows = _rows(itertools.chain(opening[start:], file), delimiter, start)
+            header = [cell.strip() for cell in next(rows)[1]]
+            return _table(rows, header, find_columns(header, kind, label_column, labelled))
+    except UnicodeError:
+        raise UserError(
+            "It is neither an .npz nor UTF-8 text. Save it as 'CSV UTF-8', or with np.savez."
+        ) from None
+    except csv.Error as error:
+        raise UserError(f"It is not a valid CSV ({error}). Look for an unclosed quote.") from None
+
+
+def class_numbers(labels: Sequence[str], class_names: Sequence[str]) -> np.ndarray:
+    """Each label's class, or -1. A label is a name, or a position if no name is a number."""
+    exact = {name: number for number, name in enumerate(class_names)}
+    loose = {_loose(name): number for number, name in enumerate(class_names)}
+    if len(loose) < len(exact):
+        loose = {}
+    elif not any(name.isdecimal() for name in loose):
+        loose |= {str(number): number for number in range(len(class_names))}
+    found = {label: exact.get(label, loose.get(_loose(label), -1)) for label in set(labels)}
+    return np.fromiter(map(found.__getitem__, labels), np.int64, len(labels))
+
+
+def _loose(name: str) -> str:
+    try:
+        return f"{_number(name):.15g}"  # So that 3, 03 and 3.0 are one class.
+    except ValueError:
+        return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def _find_header(opening: list[str], label_column: str | None) -> tuple[int, str]:
+    """The header's place among the opening lines, and the delimiter."""
+    if any("\0" in line for line in opening):
+        raise UnicodeError("binary data")
+    if not any(line.strip() for line in opening):
+        raise UserError("It is empty. It needs a header, and one row for each prediction.")
+    splits = [
+        (start, delimiter, [cell.strip() for cell in cells])
+        for start, line in enumerate(opening)
+        for delimiter in _DELIMITERS
+        for _, cells in _rows([line], delimiter, start)
+    ]
+    for start, delimiter, cells in sorted(splits, key=lambda split: -_width(split[2])):
+        if looks_like_header(cells, label_column):
+            return start, delimiter
+    # With no telling names, it is the first line that has as many cells as the last.
+    last = {delimiter: len(cells) for _, delimiter, cells in splits}
+    fitting = (s for s in splits if len(s[2]) == last[s[1]] and _width(s[2]) > 1)
+    start, delimiter, cells = next(fitting, splits[0])
+    if any(_is_number(cell) and not cell.isdecimal() for cell in cells):
+        raise UserError("It has no header. Add a first row such as: label,prob_0,prob_1")
+    return start, delimiter
+
+
+def _width(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _rows(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, with their line numbers."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        if any(map(str.strip, cells)):
+            yield skipped + reader.line_num, cells
+
+
+def _table(rows: Iterator[tuple[int, list[str]]], header: list[str], columns: Columns) -> Table:
+    scores, lines = array("d"), array("q")
+    labels, names = [], []
+    needed = 1 + max(*columns.scores, columns.label or 0, columns.name or 0)
+    for line, cells in rows:
+        if len(cells) < needed or any(map(str.strip, cells[len(header) :])):
+            raise UserError(
+                f"Line {line} has {len(cells)} cells and the header {len(header)}. Remove any "
+                "notes below the table, and quote text that contains the separator."
+            )
+        try:
+            scores.extend([float(cells[position]) for position in columns.scores])
+        except ValueError:
+            if [cell.strip() for cell in cells] == header:
+                continue  # Files joined end to end repeat their header.
+            scores.extend([_score(cells[i], header[i], line) for i in columns.scores])
+        lines.append(line)
+        if columns.label is not None:
+            labels.append(cells[columns.label].strip())
+        if columns.name is not None:
+            names.append(cells[columns.name].strip())
+    if not lines:
+        raise UserError("It has a header but no rows. Add one row for each prediction.")
+    return Table(columns, np.frombuffer(scores).reshape(len(lines), -1), labels, names, lines)
+
+
+def _score(cell: str, title: str, line: int) -> float:
+    try:
+        return _number(cell)
+    except ValueError:
+        found = repr(cell[:40]) if cell.strip() else "nothing"
+        raise UserError(
+            f"Line {line} has {found} in column {title!r}. Give a number there, or remove the row."
+        ) from None
+
+
+def _number(cell: str) -> float:
+    # No score reaches the thousands, so a comma can only be a decimal mark.
+    text = cell.strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        _number(cell)
+    except ValueError:
+        return False
+    return True

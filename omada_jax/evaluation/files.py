@@ -1,0 +1,148 @@
+"""Predictions from an .npz or a CSV, checked and with their classes in one order."""
+
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from omada_jax.errors import UserError
+from omada_jax.evaluation.checks import RowNamer, row_number
+from omada_jax.evaluation.columns import Kind
+from omada_jax.evaluation.csv_file import class_numbers, read_table
+from omada_jax.evaluation.predictions import Predictions
+
+__all__ = ["PredictionFile", "read_predictions"]
+
+_EXAMPLE = "np.savez(FILE, labels=labels, logits=logits), or with probs= for probabilities"
+
+
+class PredictionFile(NamedTuple):
+    """A file's predictions, and the names of its classes and rows if it has them."""
+
+    predictions: Predictions
+    class_names: list[str] | None
+    row_names: list[str] | None
+
+
+class _Contents(NamedTuple):
+    kind: Kind
+    scores: np.ndarray
+    labels: np.ndarray | list[str] | None
+    class_names: list[str] | None
+    row_names: list[str] | None = None
+    where: RowNamer = row_number
+
+
+def read_predictions(
+    path: str | Path,
+    *,
+    kind: Kind | None = None,
+    label_column: str | None = None,
+    labelled: bool = True,
+    class_order: Sequence[str] | None = None,
+) -> PredictionFile:
+    """Reads a file. If it names its classes, they are put in `class_order`."""
+    path = Path(path)
+    try:
+        if path.is_dir():
+            raise UserError("It is a folder. Name a file, such as a run's predictions/test.npz.")
+        if not path.exists():
+            raise UserError("There is no such file. Check the path.")
+        if path.suffix.lower() in (".npz", ".npy"):
+            return _checked(_read_npz(path, kind, labelled), class_order)
+        return _checked(_read_csv(path, kind, label_column, labelled), class_order)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _read_csv(path: Path, kind: Kind | None, label_column: str | None, labelled: bool) -> _Contents:
+    table = read_table(path, kind, label_column, labelled)
+    return _Contents(
+        kind=table.columns.kind,
+        scores=table.scores,
+        labels=table.labels if labelled else None,
+        class_names=table.columns.class_names,
+        row_names=table.names or None,
+        where=lambda row: f"line {table.lines[row]}",
+    )
+
+
+def _read_npz(path: Path, kind: Kind | None, labelled: bool) -> _Contents:
+    with path.open("rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        except zipfile.BadZipFile:
+            raise UserError(f"It is not a whole .npz archive. Save it with {_EXAMPLE}.") from None
+
+        def load(name: str) -> np.ndarray:
+            if name not in archive:
+                raise UserError(
+                    f"It has no array named {name!r}, only: {', '.join(archive) or 'none'}. "
+                    f"Save it with {_EXAMPLE}."
+                )
+            try:
+                return np.asarray(archive[name])
+            except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                raise UserError(
+                    f"Its array {name!r} cannot be read ({error}). Save it again as plain numbers "
+                    "or strings: Python objects are never unpickled."
+                ) from None
+
+        kind = kind or ("probs" if "probs" in archive and "logits" not in archive else "logits")
+        scores = load(kind)
+        labels = load("labels") if labelled else None
+        names = _texts(load("class_names")) if "class_names" in archive else None
+    if labels is None or labels.dtype.kind not in "SU":
+        return _Contents(kind, scores, labels, names)
+    return _Contents(kind, scores, _texts(labels), names)
+
+
+def _texts(values: np.ndarray) -> list[str]:
+    return [
+        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        for value in values.ravel().tolist()
+    ]
+
+
+def _checked(contents: _Contents, class_order: Sequence[str] | None) -> PredictionFile:
+    build = Predictions if contents.kind == "logits" else Predictions.from_probs
+    scores, labels, names = contents.scores, contents.labels, contents.class_names
+    classes = scores.shape[-1] if scores.ndim else 0
+    if names is not None and len(names) != classes:
+        raise UserError(f"It has {len(names)} class_names for {classes} classes. Give one each.")
+    numbers = _numbered(labels, contents, classes) if isinstance(labels, list) else labels
+    predictions = build(scores, numbers, where=contents.where)
+    if names is not None and class_order is not None and names != list(class_order):
+        if sorted(names) != sorted(class_order):
+            raise UserError(
+                f"Its classes ({_listed(names)}) are not the test file's ({_listed(class_order)}). "
+                "Both must come from the same model."
+            )
+        order = [names.index(name) for name in class_order]
+        numbers = None if predictions.labels is None else np.argsort(order)[predictions.labels]
+        predictions, names = build(scores[..., order], numbers), list(class_order)
+    return PredictionFile(predictions, names, contents.row_names)
+
+
+def _numbered(labels: list[str], contents: _Contents, classes: int) -> np.ndarray:
+    names = contents.class_names or [str(number) for number in range(classes)]
+    numbers = class_numbers(labels, names)
+    unknown = np.flatnonzero(numbers < 0)
+    if len(unknown):
+        row = int(unknown[0])
+        extent = f"; {len(unknown):,} rows are affected" if len(unknown) > 1 else ""
+        remedy = f"Use one of: {_listed(names)}."
+        if contents.class_names is None:
+            remedy += " Or add an array class_names, in the order of the scores."
+        raise UserError(
+            f"Label {labels[row]!r} in {contents.where(row)} is not one of the {classes} "
+            f"classes{extent}. {remedy}"
+        )
+    return numbers
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 12 else [*names[:10], "...", names[-1]])
