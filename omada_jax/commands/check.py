@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import sys
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -108,8 +109,9 @@ def _as_text(report: dict[str, Any], problems: Sequence[Problem]) -> str:
         lines += ["", f"{problem.severity}: {first}", textwrap.indent(rest, "  ")]
     if not problems:
         lines += ["", "No problems found."]
-    # File names need not be valid text.
-    return "\n".join(lines).encode(errors="backslashreplace").decode()
+    # The terminal's encoding may lack some letters, and file names need not be valid text.
+    encoding = sys.stdout.encoding or "utf-8"
+    return "\n".join(lines).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _shape(size: dict[str, Any]) -> str:

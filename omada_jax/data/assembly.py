@@ -60,6 +60,8 @@ def assemble(source: Source, config: ConfigDict) -> Findings:
         for split, part in source.parts.items()
     }
     hashes = {split: checks.image_hashes(array) for split, array in images.items()}
+    for split, group in files.items():
+        hashes[split][list(group.unreadable)] = checks.NO_IMAGE
     chosen = _choose_rows(source, hashes["train"], config)
     labels = {split: source.parts[part].labels[rows] for split, (part, rows) in chosen.items()}
     names = {split: _names(source, part, rows) for split, (part, rows) in chosen.items()}
@@ -68,11 +70,9 @@ def assemble(source: Source, config: ConfigDict) -> Findings:
 
     problems += checks.split_problems(source, counts)
     if any(group.unreadable for group in files.values()):
-        # Their rows are blank, and would pass for copies of each other.
         problems.insert(0, _unreadable(*files.values()))
-    else:
-        chosen_hashes = {split: hashes[part][rows] for split, (part, rows) in chosen.items()}
-        problems += checks.leaks(chosen_hashes, names)
+    chosen_hashes = {split: hashes[part][rows] for split, (part, rows) in chosen.items()}
+    problems += checks.leaks(chosen_hashes, names)
 
     dataset = None
     if all(problem.severity == "warning" for problem in problems):
@@ -183,4 +183,6 @@ def _unreadable(*groups: Files) -> Problem:
         for row, reason in sorted(files.unreadable.items())
     ]
     summary = f"{len(items):,} of the image files cannot be read:"
-    return Problem("error", "unreadable", summary, "Replace them or remove them.", items)
+    return Problem(
+        "error", "unreadable", summary, "Replace them, remove them or correct their paths.", items
+    )

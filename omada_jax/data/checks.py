@@ -11,6 +11,9 @@ import numpy as np
 from omada_jax.data.cache import chunks
 from omada_jax.data.source import SPLITS, Problem, Source
 
+# The hash of an unreadable file, which is a copy of nothing.
+NO_IMAGE = 0
+
 
 def image_hashes(images: np.ndarray) -> np.ndarray:
     """64 bits for each image, equal where the pixels are."""
@@ -19,7 +22,7 @@ def image_hashes(images: np.ndarray) -> np.ndarray:
         for rows in chunks(images.shape)
         for image in np.ascontiguousarray(images[rows])
     )
-    return np.frombuffer(b"".join(digests), "<u8")
+    return np.frombuffer(bytearray().join(digests), "<u8")
 
 
 def class_problems(source: Source) -> Iterator[Problem]:
@@ -86,7 +89,7 @@ def leaks(
         pairs = [
             f"{names[second][row]} = {names[first][rows[value]]}"
             for row, value in enumerate(hashes[second].tolist())
-            if value in rows
+            if value in rows and value != NO_IMAGE
         ]
         if pairs:
             summary = (

@@ -51,7 +51,8 @@ def encode(
 def clean_name(name: object) -> str:
     """A class name without outer spaces, and with accents composed, as macOS does not."""
     text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
-    return unicodedata.normalize("NFC", text).strip()
+    # A folder's name need not be valid text, but a class name is written into reports.
+    return unicodedata.normalize("NFC", text).strip().encode(errors="backslashreplace").decode()
 
 
 def _column(name: str, labels: np.ndarray) -> np.ndarray:

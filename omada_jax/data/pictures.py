@@ -57,7 +57,8 @@ def decode(path: str | Path, needed_side: int) -> Image.Image:
 @contextlib.contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=_FORMATS) as picture:
+        # Given a name, Pillow maps a plain TIFF into memory, and scrambles it if it is rotated.
+        with open(path, "rb") as file, Image.open(file, formats=_FORMATS) as picture:
             if picture.width * picture.height > MAX_FILE_PIXELS:
                 raise Image.DecompressionBombError
             yield picture

@@ -25,7 +25,7 @@ _DELIMITERS = ",;\t|"
 # A title and a few notes may come before the header.
 _HEADER_WITHIN = 30
 # What R, pandas and spreadsheets write in place of a missing value.
-_MISSING = frozenset({"", "NA", "N/A", "#N/A", "NaN", "nan", "NULL"})
+_MISSING = re.compile(r"|NA|N/A|n/a|NaN|nan|NULL|#N/A|#[A-Z/0]+[!?]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,13 +40,14 @@ def read(path: Path) -> Source:
     """The files that a table lists, in its order. Paths are relative to the table's folder."""
     files: dict[str, list[tuple[str, str, str]]] = {}
     for row in _rows(path, ("path", "label")):
-        if row.label in _MISSING:
+        if _MISSING.fullmatch(row.label):
             raise UserError(
-                f"Line {row.line} of {path} has no label for {row.path}.\n"
+                f"Line {row.line} of {path} has no label for {row.path}, only {row.label!r}.\n"
                 "Fill it in, or remove the row."
             )
         # pandas writes whole numbers as 3.0 once a column has had a gap.
-        label = re.sub(r"^(-?\d+)\.0+$", r"\1", row.label)
+        number = re.fullmatch(r"(-?\d+)(\.0+)?", row.label)
+        label = unicodedata.normalize("NFKC", number[1]) if number else row.label
         files.setdefault(row.split, []).append((_find(path, row.path), row.path, label))
     return file_source(path.stem, files)
 

@@ -35,6 +35,8 @@ _LOCAL = "set data.source to local data: class folders, a CSV, an .npz file or I
 def main(name: str, tfds_dir: str, own_dir: str, out: str, *splits: str) -> int:
     """Exports to `out`, and leaves either a manifest there or a message for the user."""
     logging.getLogger("absl").setLevel(logging.ERROR)
+    if not sys.stderr.isatty():
+        tfds.disable_progress_bar()
     _limit_network()
     try:
         _export(name, _prepared(name, tfds_dir, own_dir), splits, Path(out))
@@ -73,7 +75,7 @@ def _prepared(name: str, tfds_dir: str, own_dir: str) -> Any:
             file_format="array_record",
             download_config=tfds.download.DownloadConfig(try_download_gcs=False),
         )
-    except (requests.RequestException, downloader.DownloadError) as error:
+    except (requests.RequestException, tfds.download.DownloadError) as error:
         manual = Path(builder.data_dir_root, "downloads", "manual")
         raise UserError(
             f"Could not download {PREFIX}{name} ({_root_cause(error)}):\n{urls}"

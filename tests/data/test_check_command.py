@@ -1,0 +1,66 @@
+"""`omada check`."""
+
+import io
+import json
+import shutil
+import sys
+
+from omada_jax.commands import main
+
+
+def check(capsys, *arguments):
+    status = main(["check", *map(str, arguments), "--json"])
+    return status, json.loads(capsys.readouterr().out)
+
+
+def test_a_clean_set(tmp_path, write_images, capsys):
+    write_images("train/a", "train/猫", count=10)
+    write_images("test/a", "test/猫", count=3, shape=(9, 12))
+
+    status, report = check(capsys, tmp_path, "--image-size", 16)
+
+    assert status == 0 and report["problems"] == [] and report["classes"] == ["a", "猫"]
+    assert report["counts"] == {"train": 16, "validation": 4, "test": 6}
+    assert report["class_counts"] == {"train": [8, 8], "validation": [2, 2], "test": [3, 3]}
+    assert [list(size.values()) for size in report["sizes"]] == [[8, 8, 3, 20], [9, 12, 1, 6]]
+    assert report["made_splits"] == ["validation"] and report["preprocessing"]["height"] == 16
+    assert main(["check", str(tmp_path)]) == 0
+    text = capsys.readouterr().out
+    assert "26 images, 2 classes" in text and "猫" in text and "No problems" in text
+
+
+def test_every_problem_is_reported_at_once(tmp_path, write_images, capsys):
+    write_images("train/a", "train/b", "val/a", "val/b", "test/a")
+    shutil.copy(tmp_path / "train/a/000.png", tmp_path / "test/a/copy.png")
+    for number in range(8):
+        (tmp_path / f"train/b/empty{number}.png").touch()
+    (tmp_path / "test/a/empty.png").touch()
+
+    status, report = check(capsys, tmp_path)
+
+    problems = {problem["kind"]: problem for problem in report["problems"]}
+    assert status == 1 and problems.keys() == {"unreadable", "class_not_in_split", "duplicates"}
+    assert len(problems["unreadable"]["items"]) == 9
+    assert problems["duplicates"]["items"] == ["test/a/copy.png = train/a/000.png"]
+    assert main(["check", str(tmp_path)]) == 1
+    assert "and 4 more" in capsys.readouterr().out
+
+
+def test_warnings_alone_pass(tmp_path, write_images, capsys):
+    write_images("cat", "Dog")
+    write_images("rare", count=1)
+    status, report = check(capsys, tmp_path)
+    assert status == 0 and {problem["kind"] for problem in report["problems"]} == {"small_class"}
+
+
+def test_a_source_that_cannot_be_read(tmp_path, capsys):
+    status, report = check(capsys, tmp_path / "nowhere")
+    assert status == 1 and "does not exist" in report["problems"][0]["summary"]
+    assert main(["check", str(tmp_path / "nowhere")]) == 1
+    assert "does not exist" in capsys.readouterr().err
+
+
+def test_a_terminal_that_only_shows_ascii(tmp_path, write_images, monkeypatch):
+    write_images("a", "猫")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["check", str(tmp_path)]) == 0

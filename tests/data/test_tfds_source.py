@@ -1,0 +1,129 @@
+"""The real TFDS library and its stock builders, on small archives made here."""
+
+import importlib.util
+import io
+import os
+import shutil
+import socket
+import sys
+import tarfile
+
+import numpy as np
+import pytest
+
+from omada_jax import data
+from omada_jax.data import tfds_source
+from omada_jax.errors import UserError
+
+needs_tensorflow = pytest.mark.skipif(
+    importlib.util.find_spec("tensorflow") is None, reason="needs the tfds extra"
+)
+IMAGES = np.random.default_rng(0).integers(0, 256, (70, 32, 32, 3), np.uint8)
+LABELS = np.arange(70) % 10
+NAMES = tuple(f"class {number}" for number in range(10))
+# Our archive does not have the checksum of the real one.
+ACCEPT_ANY_ARCHIVE = """
+from tensorflow_datasets.core.download import DownloadManager
+DownloadManager._register_or_validate_checksums = lambda *args, **kwargs: None
+"""
+HIDE_TENSORFLOW = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "tensorflow" else find(name, *rest)
+"""
+
+
+@pytest.fixture(autouse=True)
+def proxy(monkeypatch, tmp_path):
+    """Sends every request to a loopback port of our own, which refuses it."""
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{port.getsockname()[1]}")
+        monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "default"))
+        yield port
+
+
+@pytest.fixture
+def in_children(monkeypatch, tmp_path):
+    """Sets the code that child processes run as they start."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    return (tmp_path / "sitecustomize.py").write_text
+
+
+def write_cifar10(tfds_dir):
+    planes = IMAGES.transpose(0, 3, 1, 2).reshape(70, -1)
+    records = np.column_stack([LABELS, planes]).astype(np.uint8)
+    files = {f"data_batch_{n + 1}.bin": records[10 * n : 10 * n + 10].tobytes() for n in range(5)}
+    files["test_batch.bin"] = records[50:].tobytes()
+    files["batches.meta.txt"] = "\n".join(NAMES).encode()
+    (tfds_dir / "downloads/manual").mkdir(parents=True)
+    with tarfile.open(tfds_dir / "downloads/manual/cifar-10-binary.tar.gz", "w:gz") as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+
+def examples(*splits):
+    return sorted(
+        (image.tobytes(), label)
+        for split in splits
+        for image, label in zip(split.images, split.labels, strict=True)
+    )
+
+
+@needs_tensorflow
+def test_cifar10_is_prepared_once_and_then_needs_no_tensorflow(
+    tmp_path, load, in_children, monkeypatch
+):
+    tfds_dir = tmp_path / "tfds"
+    write_cifar10(tfds_dir)
+    with pytest.raises(UserError, match="wrong checksum"):
+        load("tfds:cifar10", tfds_dir=str(tfds_dir))
+    in_children(ACCEPT_ANY_ARCHIVE)
+
+    dataset = load("tfds:cifar10", tfds_dir=str(tfds_dir))
+
+    assert dataset.class_names == NAMES
+    assert examples(dataset.train, dataset.validation) == examples(
+        data.Split(IMAGES[:50], LABELS[:50])
+    )
+    assert examples(dataset.test) == examples(data.Split(IMAGES[50:], LABELS[50:]))
+    assert not {"tensorflow", "tensorflow_datasets"} & set(sys.modules)
+
+    in_children(HIDE_TENSORFLOW)
+    shutil.rmtree(tfds_dir / "downloads")
+    test = tfds_source.read_split("cifar10", "test", str(tfds_dir), str(tmp_path / "other cache"))
+    assert test.fingerprint() == dataset.test.fingerprint()
+
+    monkeypatch.setattr(tfds_source.subprocess, "run", None)
+    cached = load("tfds:cifar10", tfds_dir=str(tfds_dir))
+    assert cached.train.fingerprint() == dataset.train.fingerprint()
+
+
+@needs_tensorflow
+@pytest.mark.parametrize("network", ["refuses", "stays silent"])
+def test_without_a_network_it_says_what_to_fetch_and_where_to_put_it(load, proxy, network):
+    if network == "stays silent":
+        proxy.listen()
+    with pytest.raises(UserError) as raised:
+        load("tfds:cifar100")
+    for part in ("Could not download", "cifar-100-binary.tar.gz", "manual", "data.source"):
+        assert part in str(raised.value)
+
+
+def test_without_tensorflow_it_names_the_extra(load, in_children):
+    in_children(HIDE_TENSORFLOW)
+    with pytest.raises(UserError) as raised:
+        load("tfds:cifar100")
+    for part in ("cifar-100-binary.tar.gz", "omada-jax[tfds]", "data.source"):
+        assert part in str(raised.value)
+
+
+def test_a_misspelt_name(load, in_children):
+    in_children(HIDE_TENSORFLOW)
+    with pytest.raises(UserError, match="Did you mean 'svhn_cropped'"):
+        load("tfds:svhn_croped")
