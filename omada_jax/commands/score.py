@@ -12,7 +12,7 @@ from omada_jax.evaluation.files import PredictionFile, read_predictions
 from omada_jax.evaluation.summary import BOOTSTRAP_LIMIT, RESAMPLES, flattened, summarise
 from omada_jax.reports import ReportInputs, render_report
 from omada_jax.reports.inputs import check_target_error
-from omada_jax.reports.terminal import terminal_text
+from omada_jax.reports.verdict_text import verdict_text
 
 __all__ = ["main"]
 
@@ -69,7 +69,7 @@ def main(argv: Sequence[str]) -> int:
         target_error=options.target_error,
         bins=options.bins,
     )
-    print(json.dumps(flattened(summary), indent=2) if options.json else terminal_text(inputs))
+    print(json.dumps(flattened(summary), indent=2) if options.json else verdict_text(inputs))
     if options.report:
         options.report.parent.mkdir(parents=True, exist_ok=True)
         options.report.write_text(render_report(inputs), encoding="utf-8")
