@@ -18,6 +18,7 @@ setup(
         "etils[epath]",
         "filelock",
         "flax",
+        "importlib-resources",  # TFDS imports it without asking for it.
         "jax",
         "jinja2",
         "matplotlib",
@@ -34,7 +35,7 @@ setup(
     ],
     extras_require={
         "tfds": ["tensorflow"],
-        "dev": ["mypy", "pytest", "pytest-xdist", "ruff"],
+        "dev": ["mypy", "pytest", "pytest-xdist", "ruff", "uncertainty-calibration"],
     },
     entry_points={"console_scripts": ["omada = omada_jax.commands:main"]},
 )

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """Something the user can put right. The message names the cause and the remedy."""
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal asked the run to stop, and it saved a checkpoint first."""
+
+
 def unknown_choice(kind: str, given: object, choices: Iterable[str]) -> UserError:
     """An error for a name that is not one of `choices`, with the nearest one if there is any."""
     valid = list(choices)

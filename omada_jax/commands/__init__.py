@@ -5,7 +5,10 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from omada_jax.errors import UserError, unknown_choice
+from omada_jax.errors import Stopped, UserError, unknown_choice
+
+# EX_TEMPFAIL: a launcher that sees it should run the same command again.
+STOPPED_STATUS = 75
 
 COMMANDS = {
     "train": "Run every phase that a config needs, or resume it",
@@ -30,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        return STOPPED_STATUS
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

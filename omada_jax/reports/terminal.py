@@ -1,27 +1,53 @@
-"""The report's verdict and metrics, as text for a terminal."""
+"""The closing table of a run, as plain text."""
 
-import textwrap
+from collections.abc import Mapping
+from typing import Any
 
-from omada_jax.reports.formats import metric_table
-from omada_jax.reports.inputs import ReportInputs
-from omada_jax.reports.verdict import verdict
+# A row's label, where its value is in metrics.json, and its format.
+_ROWS = [
+    ("test accuracy", "test.accuracy", ".2%"),
+    ("NLL", "test.nll", ".3f"),
+    ("Brier", "test.brier", ".3f"),
+    ("ECE", "test.ece", ".2%"),
+    ("ACE", "test.ace", ".2%"),
+    ("accuracy − confidence", "test.gap", "+.2%"),
+    ("sparsification error", "test.sparsification_error", ".4f"),
+    ("temperature", "temperature", ".3f"),
+    ("NLL, scaled", "test_scaled.nll", ".3f"),
+    ("ECE, scaled", "test_scaled.ece", ".2%"),
+    ("ACE, scaled", "test_scaled.ace", ".2%"),
+    ("members' mean accuracy", "members.accuracy", ".2%"),
+    ("members' mean ECE", "members.ece", ".2%"),
+    ("one pass: accuracy", "one_pass.accuracy", ".2%"),
+    ("one pass: ECE", "one_pass.ece", ".2%"),
+    ("OOD AUROC", "ood.auroc", ".3f"),
+    ("OOD mean confidence", "ood.mean_confidence", ".2%"),
+    ("accuracy under shift", "shift.accuracy", ".2%"),
+    ("ECE under shift", "shift.ece", ".2%"),
+    ("shift source", "shift.source", "s"),
+    ("latent accuracy", "generator.latent_accuracy", ".2%"),
+    ("ambiguous OMADA samples", "omada_set.ambiguous", ".1%"),
+]
 
-__all__ = ["terminal_text"]
+
+def summary_table(runs: Mapping[str, Mapping[str, Any]]) -> str:
+    """One column for each run's metrics. Rows that no run has are left out."""
+    table = [["", *runs]]
+    for label, path, style in _ROWS:
+        values = [_look_up(metrics, path) for metrics in runs.values()]
+        if any(value is not None for value in values):
+            table.append([label, *("-" if v is None else format(v, style) for v in values)])
+    widths = [max(len(row[column]) for row in table) for column in range(len(table[0]))]
+    return "\n".join(
+        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table
+    )
 
 
-def terminal_text(inputs: ReportInputs) -> str:
-    """What was read, each finding, and the table of metrics."""
-    test = inputs.test
-    members = f", {test.members} members pooled" if test.members > 1 else ""
-    lines = [f"{test.rows:,} predictions of {test.classes:,} classes{members}", ""]
-    for finding in verdict(inputs):
-        lines.append(f"{finding.topic}: {finding.answer}")
-        lines += textwrap.wrap(finding.detail, 88, initial_indent="  ", subsequent_indent="  ")
-    titles, rows = metric_table(inputs.metrics)
-    table = [["", *titles], *([metric.label, *cells] for metric, cells in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines.append("")
-    for label, *cells in table:
-        padded = [label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]
-        lines.append("  ".join(padded).rstrip())
-    return "\n".join(lines)
+def _look_up(metrics: Mapping[str, Any], path: str) -> Any:
+    section, _, name = path.partition(".")
+    found = metrics.get(section)
+    if not found or not name:
+        return found or None
+    if isinstance(found, list):
+        return sum(member[name] for member in found) / len(found)
+    return found.get(name)

@@ -1,0 +1,102 @@
+"""The attack on one latent code (OMADA's Equation 1). Pure functions; `vmap` them over paths."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+Classifier = Callable[[jax.Array], jax.Array]  # One code to its logits.
+
+
+def entropy(log_probs: jax.Array) -> jax.Array:
+    return -(jnp.exp(log_probs) * log_probs).sum(axis=-1)
+
+
+# Each gives the unnormalised chance of choosing a point, from its log-probabilities.
+SAMPLERS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "uniform": lambda log_probs: jnp.ones(log_probs.shape[:-1]),
+    "entropy": entropy,
+}
+
+
+class Samples(NamedTuple):
+    latents: jax.Array  # [samples, latent size]
+    steps: jax.Array  # [samples]: how many steps along the path each lies, from 1.
+    end: jax.Array  # The path's last code.
+
+
+def target_label(
+    source: jax.Array | int, other: jax.Array | int, boundary: jax.Array | bool, num_classes: int
+) -> jax.Array:
+    """One-hot on `other`; for a boundary, half on `other` and half on `source`."""
+    share = jnp.where(boundary, 0.5, 0.0)
+    one_hot = jax.nn.one_hot(jnp.array([source, other]), num_classes)
+    return share * one_hot[0] + (1 - share) * one_hot[1]
+
+
+def draw_target(
+    key: jax.Array, source: jax.Array, num_classes: int, boundary_fraction: float
+) -> jax.Array:
+    """Any class but the source's, or with chance `boundary_fraction` the boundary with it."""
+    class_key, kind_key = jax.random.split(key)
+    other = (source + jax.random.randint(class_key, (), 1, num_classes)) % num_classes
+    boundary = jax.random.bernoulli(kind_key, boundary_fraction)
+    return target_label(source, other, boundary, num_classes)
+
+
+def _descend(
+    classifier: Classifier, z: jax.Array, target: jax.Array, step_size: float
+) -> tuple[jax.Array, jax.Array]:
+    """Returns the next code, and the log-probabilities at this one. There is no ε-ball."""
+
+    def cross_entropy(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        log_probs = jax.nn.log_softmax(classifier(z))
+        return -(target * log_probs).sum(), log_probs
+
+    gradient, log_probs = jax.grad(cross_entropy, has_aux=True)(z)
+    return z - step_size * jnp.sign(gradient), log_probs
+
+
+def trace(
+    classifier: Classifier, start: jax.Array, target: jax.Array, steps: int, step_size: float
+) -> jax.Array:
+    """The whole path, [steps + 1, latent size], for looking at."""
+
+    def advance(z: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        return _descend(classifier, z, target, step_size)[0], z
+
+    return jax.lax.scan(advance, start, length=steps + 1)[1]
+
+
+def sample(
+    key: jax.Array,
+    classifier: Classifier,
+    start: jax.Array,
+    target: jax.Array,
+    steps: int,
+    step_size: float,
+    sampler: str,
+    count: int,
+) -> Samples:
+    """Draws `count` independent points of the path while walking it, in constant memory.
+
+    This is weighted reservoir sampling: a point replaces the one held with chance w / Σw so far,
+    which leaves each point chosen with chance w / Σw over the whole path.
+    """
+
+    def advance(
+        step: jax.Array, carry: tuple[jax.Array, jax.Array, Samples]
+    ) -> tuple[jax.Array, jax.Array, Samples]:
+        z, total, held = carry
+        following, log_probs = _descend(classifier, z, target, step_size)
+        # The floor makes a path of zero entropy fall back to uniform.
+        weight = jnp.maximum(SAMPLERS[sampler](log_probs), 1e-20)
+        total += weight
+        chosen = jax.random.uniform(jax.random.fold_in(key, step), (count,)) * total < weight
+        latents = jnp.where(chosen[:, None], z, held.latents)
+        return following, total, Samples(latents, jnp.where(chosen, step, held.steps), z)
+
+    first, _ = _descend(classifier, start, target, step_size)
+    held = Samples(jnp.tile(first, (count, 1)), jnp.ones(count, jnp.int32), first)
+    return jax.lax.fori_loop(1, steps + 1, advance, (first, jnp.float32(0), held))[2]

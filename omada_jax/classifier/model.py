@@ -1,0 +1,116 @@
+"""A network together with its kind of ensemble. A single model is an ensemble of one.
+
+| Kind | Copies of the weights | Views of each batch | Members at prediction |
+|---|---|---|---|
+| none | 1 | 1 | 1 |
+| deep | size | 1 | size |
+| batch | 1 | size | size |
+| dropout | 1 | 1 | passes |
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from omada_jax.networks import build_network
+from omada_jax.networks.layers import Layers
+from omada_jax.runtime import devices
+
+ENSEMBLES = ("none", "deep", "batch", "dropout")
+_IMAGES_FOR_STATISTICS = 5000
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """The images and classes that a model is built for. Mean and deviation are on [0, 1]."""
+
+    image_shape: Sequence[int]
+    num_classes: int
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    @classmethod
+    def of(cls, images: np.ndarray, num_classes: int) -> "Inputs":
+        sample = images[:: -(-len(images) // _IMAGES_FOR_STATISTICS)]
+        channels = [sample[..., channel] for channel in range(sample.shape[-1])]
+        # Counting values needs no float copy of the images.
+        shares = np.array([np.bincount(c.ravel(), minlength=256) / c.size for c in channels])
+        levels = np.arange(256) / 255
+        mean = shares @ levels
+        std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1e-4))
+        return cls(list(images.shape[1:]), num_classes, mean.tolist(), std.tolist())
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    network: nn.Module
+    inputs: Inputs
+    copies: int = 1
+    views: int = 1
+    dropout_rate: float = 0.0
+    passes: int = 0
+
+    @classmethod
+    def from_config(cls, config: ConfigDict, inputs: Inputs) -> "Model":
+        model, ensemble = config.model, config.ensemble
+        network = build_network(model.net, inputs.num_classes, model.depth, model.width)
+        sizes: dict[str, dict[str, Any]] = {
+            "none": {},
+            "deep": {"copies": ensemble.size},
+            "batch": {"views": ensemble.size},
+            "dropout": {"dropout_rate": ensemble.dropout_rate, "passes": ensemble.passes},
+        }
+        return cls(network, inputs, **sizes[ensemble.kind])
+
+    def init(self, key: jax.Array) -> Any:
+        """The variables of one copy."""
+        images = jnp.zeros((self.views, *self.inputs.image_shape))
+        return self.network.init(key, images, self.layers())
+
+    def count_parameters(self) -> int:
+        shapes = jax.eval_shape(self.init, jax.random.key(0))["params"]
+        return self.copies * sum(leaf.size for leaf in jax.tree.leaves(shapes))
+
+    def layers(self, **choices: Any) -> Layers:
+        return Layers(members=self.views, dropout_rate=self.dropout_rate, **choices)
+
+    def normalise(self, images: jax.Array) -> jax.Array:
+        return (images - jnp.array(self.inputs.mean)) / jnp.array(self.inputs.std)
+
+    def logits(self, variables: Any, images: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+        """One copy's float32 logits [views, images, classes] for uint8 images.
+
+        `mask` numbers a pass of MC-dropout. All images share that pass's mask, so a prediction
+        does not depend on the image's place in a batch.
+        """
+        keys = None if mask is None else jax.random.fold_in(jax.random.key(0), mask)[None]
+        tiled = jnp.concatenate([self.normalise(images / 255)] * self.views)
+        logits: Any = self.network.apply(variables, tiled, self.layers(dropout_keys=keys))
+        return logits.reshape(self.views, -1, self.inputs.num_classes)
+
+
+class Predictor:
+    """Computes logits [members, images, classes] on all devices."""
+
+    def __init__(self, model: Model, batch_size: int):
+        def by_image(shared: tuple[Any, jax.Array | None], images: jax.Array) -> jax.Array:
+            # Accelerators round matrix products by default; metrics and exports should agree.
+            with jax.default_matmul_precision("highest"):
+                return model.logits(shared[0], images, shared[1]).swapaxes(0, 1)
+
+        self._model = model
+        self._map = devices.RowMap(by_image, batch_size)
+
+    def __call__(self, copies: Sequence[Any], images: Any, one_pass: bool = False) -> np.ndarray:
+        """`copies` are replicated variables. `one_pass` switches MC-dropout off."""
+        masks: list[Any] = [None]
+        if self._model.passes and not one_pass:
+            masks = [devices.broadcast(np.int32(number)) for number in range(self._model.passes)]
+        parts = [self._map((variables, mask), images) for variables in copies for mask in masks]
+        return np.concatenate([part.swapaxes(0, 1) for part in parts])

@@ -1,0 +1,121 @@
+"""The one training step, for every method, network and ensemble."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import optax
+
+from omada_jax.classifier.model import Model
+from omada_jax.methods import Augmentation, Batch
+from omada_jax.runtime import devices
+
+
+class TrainState(flax.struct.PyTreeNode):
+    """One copy of the weights. A deep ensemble is several of these, and shares one program."""
+
+    key: jax.Array
+    step: jax.Array
+    variables: Any
+    optimiser: Any
+    augmentations: tuple[Any, ...]  # Each stage's state, with a leading axis of views.
+
+
+class Examples(NamedTuple):
+    """The global batch, as it comes from the host."""
+
+    images: Any
+    labels: Any
+    rows: Any
+    supplied: tuple[Any, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    model: Model
+    stages: Sequence[Augmentation]
+    optimiser: optax.GradientTransformation
+    dtype: Any = jnp.float32
+
+    def init(self, key: jax.Array) -> TrainState:
+        weight_key, training_key = jax.random.split(key)
+        variables = self.model.init(weight_key)
+        states = tuple(stage.init() for stage in self.stages)
+        return TrainState(
+            key=jax.random.key_data(training_key),
+            step=jnp.int32(0),
+            variables=variables,
+            optimiser=self.optimiser.init(variables["params"]),
+            augmentations=jax.tree.map(lambda x: jnp.stack([x] * self.model.views), states),
+        )
+
+    def augment(self, states: tuple[Any, ...], examples: Examples, key: jax.Array) -> Batch:
+        """Every view of the global batch, with axes [views, batch]."""
+        targets = jax.nn.one_hot(examples.labels, self.model.inputs.num_classes)
+
+        def view(member: jax.Array, states: tuple[Any, ...]) -> Batch:
+            batch = Batch(examples.images / 255, targets, examples.labels, examples.rows, member)
+            for index, stage in enumerate(self.stages):
+                stage_key = jax.random.fold_in(jax.random.fold_in(key, member), index)
+                batch = batch.replace(supplied=examples.supplied[index])
+                batch = stage.apply(states[index], batch, stage_key)
+            return batch.replace(supplied=None)
+
+        return jax.vmap(view)(jnp.arange(self.model.views), states)
+
+    def __call__(self, state: TrainState, examples: Examples) -> tuple[TrainState, jax.Array]:
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+        augment_key, dropout_key = jax.random.split(key)
+        batch = self.augment(state.augmentations, examples, augment_key)
+        params = state.variables["params"]
+        (loss, (logits, statistics)), gradients = jax.value_and_grad(self._loss, has_aux=True)(
+            params, state.variables, batch, dropout_key
+        )
+        updates, optimiser = self.optimiser.update(devices.mean(gradients), state.optimiser, params)
+        logits = devices.global_rows(logits, axis=1)
+        observed = tuple(
+            jax.vmap(stage.observe)(stage_state, batch, logits)
+            for stage, stage_state in zip(self.stages, state.augmentations, strict=True)
+        )
+        state = state.replace(
+            step=state.step + 1,
+            variables={"params": optax.apply_updates(params, updates), **statistics},
+            optimiser=optimiser,
+            augmentations=observed,
+        )
+        return state, devices.mean(loss)
+
+    def _loss(
+        self, params: Any, variables: Any, batch: Batch, dropout_key: jax.Array
+    ) -> tuple[jax.Array, tuple[jax.Array, Any]]:
+        def flat_share(array: jax.Array) -> jax.Array:
+            return jax.lax.collapse(devices.local_rows(array, axis=1), 0, 2)
+
+        layers = self.model.layers(
+            dtype=self.dtype,
+            training=True,
+            axis_name=devices.AXIS,
+            dropout_keys=flat_share(jax.random.split(dropout_key, batch.labels.shape)),
+            site=lambda site, x: _mix_hidden(batch, site, x),
+        )
+        logits, statistics = self.model.network.apply(
+            {**variables, "params": params},
+            self.model.normalise(flat_share(batch.images)),
+            layers,
+            mutable=["batch_stats"],
+        )
+        logits = logits.astype(jnp.float32)
+        loss = optax.softmax_cross_entropy(logits, flat_share(batch.targets)).mean()
+        return loss, (logits.reshape(self.model.views, -1, logits.shape[-1]), statistics)
+
+
+def _mix_hidden(batch: Batch, site: int, x: jax.Array) -> jax.Array:
+    if batch.hidden_site is None or batch.hidden_weights is None:
+        return x
+    weights = jnp.where(batch.hidden_site[:, None] == site, batch.hidden_weights, 1.0)
+    weights = devices.local_rows(weights, axis=1)[..., None].astype(x.dtype)
+    own = x.reshape(*weights.shape[:2], -1)
+    return (weights * own + (1 - weights) * devices.reversed_rows(own, axis=1)).reshape(x.shape)

@@ -1,0 +1,121 @@
+"""Classifier training as a task for the loop: batches in, validation after each epoch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+from scipy import special
+
+from omada_jax.classifier.model import Model, Predictor
+from omada_jax.classifier.optimiser import make_optimiser
+from omada_jax.classifier.step import Examples, Step, TrainState
+from omada_jax.data import Dataset
+from omada_jax.evaluation import Predictions, measure
+from omada_jax.methods import Augmentation
+from omada_jax.runtime import devices, loop, order
+
+NAME = "classifier"
+States = tuple[TrainState, ...]
+
+
+def steps_per_epoch(train_examples: int, batch_size: int) -> int:
+    """The same for every method, whatever share of each batch is real."""
+    return -(-train_examples // batch_size)
+
+
+class ClassifierTask:
+    """The host state holds each copy's best weights so far, by validation accuracy."""
+
+    name = NAME
+
+    def __init__(
+        self, config: ConfigDict, dataset: Dataset, model: Model, stages: Sequence[Augmentation]
+    ):
+        self._config, self._dataset, self._model, self._stages = config, dataset, model, stages
+        self.evaluate_every = steps_per_epoch(len(dataset.train), config.train.batch_size)
+        self.steps = config.train.epochs * self.evaluate_every
+        # A member's number and the seed decide all that is random about it.
+        self._members = [config.ensemble.first_member + copy for copy in range(model.copies)]
+        optimiser = make_optimiser(config.train, self.evaluate_every)
+        dtype = jnp.dtype(devices.compute_dtype(config.precision))
+        self.pure_step = Step(model, stages, optimiser, dtype)
+        self._update = devices.parallel(self.pure_step.__call__, donate_first=True)
+        self.predict = Predictor(model, config.evaluation.batch_size)
+
+    def init(self) -> loop.State:
+        init, key = jax.jit(self.pure_step.init), jax.random.key(self._config.seed)
+        states = tuple(init(jax.random.fold_in(key, member)) for member in self._members)
+        best = tuple(_best(state.variables, accuracy=-1.0, epoch=0) for state in states)
+        return loop.State(states, best)
+
+    def examples(self, member: int, step: int) -> Examples:
+        train, size = self._dataset.train, self._config.train.batch_size
+        seed = (self._config.seed, member)
+        rows = order.batch_rows((*seed, 0), len(train), size, step)
+        supplied = tuple(
+            stage.supply((*seed, index + 1), step, size) for index, stage in enumerate(self._stages)
+        )
+        return Examples(train.images[rows], train.labels[rows], rows, supplied)
+
+    def step(self, states: States, step: int) -> tuple[States, dict[str, list[jax.Array]]]:
+        updated = [
+            self._update(state, devices.broadcast(self.examples(member, step)))
+            for state, member in zip(states, self._members, strict=True)
+        ]
+        return tuple(state for state, _ in updated), {"loss": [loss for _, loss in updated]}
+
+    def evaluate(self, state: loop.State, step: int) -> tuple[loop.State, loop.Row]:
+        validation, epoch = self._dataset.validation, step // self.evaluate_every
+        logits = self.predict([copy.variables for copy in state.device], validation.images)
+        if not np.isfinite(logits).all():
+            raise loop.diverged(self.name, step)
+        metrics = measure(Predictions(logits, validation.labels), self._config.evaluation.bins)
+        row: loop.Row = {"epoch": epoch}
+        row.update({f"validation_{key}": metrics[key] for key in ("accuracy", "nll", "ece")})
+
+        # Axes [copies, views, images, classes]; MC-dropout's passes are one view.
+        probs = special.softmax(logits.astype(np.float64), axis=-1)
+        probs = probs.reshape(self._model.copies, self._model.views, -1, *probs.shape[1:]).mean(2)
+        judged = probs
+        if self._config.camixup.gate_on == "ensemble":
+            judged = np.broadcast_to(probs.mean(axis=(0, 1)), probs.shape)
+        states, best, mixed = [], [], []
+        for index, (copy, kept) in enumerate(zip(state.device, state.host, strict=True)):
+            accuracy = np.mean(probs[index].mean(axis=0).argmax(axis=-1) == validation.labels)
+            if accuracy >= kept["accuracy"] - 1e-7:  # Stored as float32; a tie goes to the later.
+                kept = _best(devices.unreplicate(copy.variables), accuracy, epoch)
+            adapted, gates = self._adapt(copy.augmentations, judged[index])
+            states.append(copy.replace(augmentations=adapted))
+            best.append(kept)
+            mixed += gates
+        if mixed:
+            row["mixed"] = mixed
+        return loop.State(tuple(states), tuple(best)), row
+
+    def _adapt(self, replicated: Any, probs: np.ndarray) -> tuple[Any, list[list[float]]]:
+        """One copy's stage states for the next epoch, and the gates of the epoch just ended."""
+        if not jax.tree.leaves(replicated):
+            return replicated, []
+        states, labels = devices.unreplicate(replicated), self._dataset.validation.labels
+        adapted, gates = [], []
+        for view, view_probs in enumerate(probs):
+            own = jax.tree.map(lambda leaf, view=view: leaf[view], states)
+            pairs = list(zip(self._stages, own, strict=True))
+            shares = [stage.mixed_classes(state) for stage, state in pairs]
+            gates += [share.round(3).tolist() for share in shares if share is not None]
+            adapted.append(tuple(stage.adapt(state, view_probs, labels) for stage, state in pairs))
+        stacked = jax.tree.map(lambda old, *new: np.stack(new).astype(old.dtype), states, *adapted)
+        return devices.replicate(stacked), gates
+
+
+def _best(variables: Any, accuracy: float, epoch: int) -> dict[str, Any]:
+    return {"variables": variables, "accuracy": np.float32(accuracy), "epoch": np.int32(epoch)}
+
+
+def weights_in(arrays: dict[str, Any], which: str) -> list[Any]:
+    """Each copy's "best" or "last" variables, from a checkpoint's nested arrays."""
+    copies = arrays["host" if which == "best" else "device"]
+    return [copies[str(index)]["variables"] for index in range(len(copies))]

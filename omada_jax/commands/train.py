@@ -1,0 +1,49 @@
+"""`omada train`: runs every phase that a config needs, or resumes it."""
+
+import argparse
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from omada_jax.commands import config_flags
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="omada train",
+        description="Runs every phase that the method needs. Run it again to resume.",
+        allow_abbrev=False,
+    )
+    config_flags.add_flags(parser)
+    parser.add_argument("--workdir", help="a folder or a bucket; by default, one under runs/")
+    parser.add_argument(
+        "--dry-run", "--dry_run", action="store_true", help="check all, print the plan and stop"
+    )
+    parser.add_argument("--print-config", action="store_true", help="print every key and stop")
+    arguments, overrides = config_flags.parse(parser, argv)
+
+    # Imported late, so that --help is instant.
+    from omada_jax import pipeline, workdir
+    from omada_jax.config.loading import flatten, load_config, split_spec
+    from omada_jax.plan import make_plan
+    from omada_jax.reports.terminal import summary_table
+    from omada_jax.runtime import devices
+
+    config_flags.start_jax(arguments)
+    config = load_config(arguments.config, overrides)
+    if arguments.print_config:
+        print("\n".join(f"{key} = {json.dumps(value)}" for key, value in flatten(config).items()))
+        return 0
+    name = PurePath(split_spec(arguments.config)[0]).stem
+    plan = make_plan(config, arguments.workdir or workdir.default_path(config, name))
+    if devices.is_main_host():
+        print(plan.describe(), flush=True)
+    if arguments.dry_run:
+        return 0
+    metrics = pipeline.run(plan)
+    if devices.is_main_host():
+        for warning in metrics["warnings"]:
+            logging.getLogger(__name__).warning("%s", warning)
+        print(f"\n{summary_table({config.method: metrics})}\n\nReport: {plan.workdir}/report.html")
+    return 0

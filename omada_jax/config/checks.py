@@ -1,0 +1,105 @@
+"""Refuses a config that cannot work, before any work starts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from omada_jax.classifier.model import ENSEMBLES
+from omada_jax.config.loading import flatten
+from omada_jax.errors import UserError, unknown_choice
+from omada_jax.methods import find_method
+from omada_jax.networks import build_network
+from omada_jax.runtime import devices
+
+_NAMES: dict[str, Sequence[str]] = {
+    "precision": ("auto", "float32", "bfloat16"),
+    "ensemble.kind": ENSEMBLES,
+    "train.schedule": ("step", "cosine"),
+    "train.checkpoint": ("best", "last"),
+    "camixup.gate_on": ("member", "ensemble"),
+}
+# What the values must be, the test, and the keys. Tuples are tested item by item.
+_RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
+    (
+        "above 0",
+        lambda value: value > 0,
+        "train.epochs train.learning_rate train.decay mixup.alpha ensemble.size ensemble.passes "
+        "generator.steps generator.channels generator.patch generator.hidden "
+        "generator.discriminator_steps generator.learning_rate generator.classifier_weight "
+        "generator.discriminator_learning_rate attack.steps attack.step_size "
+        "attack.samples_per_path evaluation.batch_size evaluation.bins",
+    ),
+    (
+        "at least 2",
+        lambda value: value >= 2,
+        "train.batch_size generator.batch_size generator.latent_size",
+    ),
+    ("at least 4", lambda value: value >= 4, "generator.base_size"),
+    ("whole and above 0", lambda n: n > 0 and isinstance(n, int), "generator.multipliers"),
+    (
+        "0 or more",
+        lambda value: value >= 0,
+        "model.depth model.width train.weight_decay train.warmup_epochs augment.pad "
+        "generator.reconstruction_weight attack.set_size evaluation.bootstrap "
+        "runtime.checkpoint_seconds",
+    ),
+    (
+        "from 0 to 2147483647",
+        lambda value: 0 <= value < 2**31,
+        "seed generator.seed attack.seed ensemble.first_member",
+    ),
+    (
+        "at least 0 and below 1",
+        lambda value: 0 <= value < 1,
+        "train.momentum smoothing.epsilon ensemble.dropout_rate generator.adam_b1 "
+        "generator.adam_b2 generator.ema_decay",
+    ),
+    ("between 0 and 1", lambda value: 0 < value < 1, "evaluation.target_error"),
+    ("from 0 to 1", lambda value: 0 <= value <= 1, "attack.boundary_fraction"),
+    ("fractions of the run, from 0 to 1", lambda value: 0 <= value <= 1, "train.milestones"),
+]
+
+
+def check_config(config: ConfigDict) -> None:
+    _check_values(flatten(config))
+    build_network(config.model.net, 2, config.model.depth, config.model.width)
+    _check_combination(config)
+    method = find_method(config.method)
+    if config.train.batch_size % method.batch_multiple:
+        raise UserError(
+            f"{config.method} splits each batch in {method.batch_multiple}, so train.batch_size "
+            f"must be a multiple of that, not {config.train.batch_size}."
+        )
+    devices.check_divides("train.batch_size", config.train.batch_size, method.batch_multiple)
+    if method.sampler:
+        devices.check_divides("generator.batch_size", config.generator.batch_size)
+
+
+def _check_values(values: dict[str, Any]) -> None:
+    for key, names in _NAMES.items():
+        if values[key] not in names:
+            raise unknown_choice(key, values[key], names)
+    for wanted, test, keys in _RANGES:
+        for key in keys.split():
+            items = values[key] if isinstance(values[key], tuple) else [values[key]]
+            if not all(map(test, items)):
+                raise UserError(f"{key} must be {wanted}, not {values[key]}.")
+    if not values["generator.multipliers"]:
+        raise UserError("generator.multipliers needs at least one number.")
+
+
+def _check_combination(config: ConfigDict) -> None:
+    ensemble, augment = config.ensemble, config.augment
+    if config.method == "base" and augment.standard:
+        raise UserError("base means no augmentation. For crop and flip, use the method std_aug.")
+    if config.method == "std_aug" and not augment.standard:
+        raise UserError("std_aug means crop and flip. To train without them, use the method base.")
+    if augment.standard and not augment.pad and not augment.flip:
+        raise UserError("Crop and flip are on, but augment.pad is 0 and augment.flip is false.")
+    if config.method == "label_smoothing" and not config.smoothing.epsilon:
+        raise UserError("label_smoothing with smoothing.epsilon=0 is the method base.")
+    if ensemble.kind in ("deep", "batch") and ensemble.size < 2:
+        raise UserError("An ensemble needs ensemble.size of 2 or more. For one, use ensemble=none.")
+    if ensemble.kind == "dropout" and not ensemble.dropout_rate:
+        raise UserError("MC-dropout needs ensemble.dropout_rate above 0, or all passes agree.")

@@ -1,0 +1,85 @@
+"""The settings that follow from the choices: at the papers' scale, and at a laptop's."""
+
+from ml_collections import ConfigDict
+
+from omada_jax.config.choices import Choices, parse_choices
+from omada_jax.config.defaults import default_config
+from omada_jax.methods import find_method
+
+# OMADA's Table A1: weight decay, epochs, the epochs at which the rate drops, batch size.
+_TABLE_A1 = {
+    "densenet": (1e-4, 300, (150, 255), 64),
+    "wrn": (5e-4, 200, (60, 120, 160), 128),
+    "vgg": (1e-4, 160, (80, 120), 128),
+    "resnext": (5e-4, 300, (150, 255), 128),
+}
+# Depth and width of each network on a CPU.
+_NARROW = {"densenet": (22, 8), "wrn": (10, 1), "vgg": (0, 8), "resnext": (11, 4)}
+
+
+def _chosen(choices: Choices, default_net: str) -> ConfigDict:
+    config = default_config()
+    config.method = choices.method
+    config.model.net = choices.net or default_net
+    config.ensemble.kind = choices.ensemble
+    config.augment.standard = choices.std_aug
+    if choices.recipe == "camixup" or choices.ensemble == "batch":
+        config.ensemble.size = 4
+    if choices.recipe == "camixup":
+        config.mixup.alpha = 1.0
+        config.train.checkpoint = "last"
+    config.mixup.alpha = find_method(choices.method).mixup_alpha or config.mixup.alpha
+    return config
+
+
+def paper_config(choices: str, source: str) -> ConfigDict:
+    """The published settings. They need an accelerator."""
+    chosen = parse_choices(choices)
+    config = _chosen(chosen, default_net="wrn")
+    config.data.source = source
+    config.runtime.needs_accelerator = True
+    config.runtime.checkpoint_seconds = 600.0
+    train = config.train
+    decay, epochs, drops, train.batch_size = _TABLE_A1.get(config.model.net, _TABLE_A1["wrn"])
+    if config.model.net == "densenet":
+        config.ensemble.dropout_rate = 0.2
+    if chosen.recipe == "camixup":
+        config.data.validation_examples = 2500
+        if chosen.method in ("augmix", "augmixup", "augcamixup"):
+            config.augment.pad = 2
+        train.update(nesterov=True, warmup_epochs=1.0, decay=0.2, batch_size=128)
+        decay, epochs, drops = 6e-4, 200, (60, 120, 160)
+        if chosen.ensemble == "batch":
+            epochs, drops = 250, (100, 200, 225)
+    train.update(weight_decay=decay, epochs=epochs, milestones=tuple(at / epochs for at in drops))
+    return config
+
+
+def small_config(choices: str, source: str = "") -> ConfigDict:
+    """Settings for a few thousand images of about 32×32 on a CPU."""
+    config = _chosen(parse_choices(choices), default_net="small")
+    config.data.source = source
+    config.model.depth, config.model.width = _NARROW.get(config.model.net, (0, 0))
+    config.ensemble.dropout_rate = 0.2
+    config.augment.pad = 2
+    config.train.update(
+        epochs=30, batch_size=64, nesterov=True, schedule="cosine", warmup_epochs=1.0
+    )
+    config.generator.update(
+        steps=2500,
+        latent_size=32,
+        channels=32,
+        multipliers=(1, 2),
+        base_size=8,
+        patch=2,
+        hidden=128,
+        discriminator_steps=1,
+        learning_rate=1e-3,
+        discriminator_learning_rate=1e-3,
+        adam_b1=0.5,
+        ema_decay=0.99,
+        classifier_weight=3.0,
+        reconstruction_weight=30.0,
+    )
+    config.runtime.checkpoint_seconds = 30.0
+    return config

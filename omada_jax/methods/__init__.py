@@ -1,0 +1,79 @@
+"""Training methods. A new one is a file here and a line in `METHODS`."""
+
+from omada_jax.errors import unknown_choice
+from omada_jax.methods.augmix import AugMix
+from omada_jax.methods.base import Augmentation, Batch, Ingredients, Method
+from omada_jax.methods.camixup import ClassGatedMixup, ForgettingGatedMixup
+from omada_jax.methods.ceda import Ceda
+from omada_jax.methods.crop_flip import CropFlip
+from omada_jax.methods.mixup import ManifoldMixup, Mixup
+from omada_jax.methods.omada import LabelMode, OmadaHalf
+from omada_jax.methods.smoothing import LabelSmoothing
+
+__all__ = ["METHODS", "Augmentation", "Batch", "Ingredients", "Method"]
+
+
+def _omada(sampler: str, label_mode: LabelMode) -> Method:
+    def build(given: Ingredients) -> list[Augmentation]:
+        assert given.omada_set is not None
+        return [OmadaHalf(given.omada_set, label_mode)]
+
+    return Method(build, sampler=sampler, batch_multiple=2)
+
+
+def _mixup(given: Ingredients) -> Mixup:
+    return Mixup(given.config.mixup.alpha)
+
+
+def _class_gated(given: Ingredients) -> Mixup:
+    return ClassGatedMixup(given.config.mixup.alpha, given.dataset.num_classes)
+
+
+def _forgetting_gated(given: Ingredients) -> Mixup:
+    dataset = given.dataset
+    return ForgettingGatedMixup(given.config.mixup.alpha, dataset.train.labels, dataset.num_classes)
+
+
+def _augmix_to_mix(given: Ingredients) -> AugMix:
+    return AugMix(spare_first_member=given.config.ensemble.kind == "batch")
+
+
+METHODS: dict[str, Method] = {
+    "base": Method(lambda given: []),
+    "std_aug": Method(lambda given: []),
+    "mixup": Method(lambda given: [_mixup(given)]),
+    "manifold_mixup": Method(
+        lambda given: [ManifoldMixup(given.config.mixup.alpha)], mixup_alpha=2.0
+    ),
+    "label_smoothing": Method(lambda given: [LabelSmoothing(given.config.smoothing.epsilon)]),
+    "ceda": Method(lambda given: [Ceda()], batch_multiple=4),
+    "omada": _omada("uniform", "soft"),
+    "omada_h": _omada("uniform", "hard"),
+    "omada_u": _omada("uniform", "uniform"),
+    "omada_se": _omada("entropy", "soft"),
+    "omada_se_h": _omada("entropy", "hard"),
+    "omada_se_u": _omada("entropy", "uniform"),
+    "camixup": Method(lambda given: [_class_gated(given)], from_slides=True),
+    "camixup_forgetting": Method(lambda given: [_forgetting_gated(given)], from_slides=True),
+    "augmix": Method(lambda given: [AugMix()], from_slides=True),
+    "augmixup": Method(lambda given: [_augmix_to_mix(given), _mixup(given)], from_slides=True),
+    "augcamixup": Method(
+        lambda given: [_augmix_to_mix(given), _class_gated(given)], from_slides=True
+    ),
+}
+
+
+def find_method(name: str) -> Method:
+    if name not in METHODS:
+        raise unknown_choice("method", name, METHODS)
+    return METHODS[name]
+
+
+def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
+    """The method's stages, with crop and flip among them if `augment.standard` is on."""
+    stages, augment = find_method(given.config.method).build(given), given.config.augment
+    return (
+        *(stage for stage in stages if stage.before_crop),
+        *([CropFlip(augment.pad, augment.flip)] if augment.standard else []),
+        *(stage for stage in stages if not stage.before_crop),
+    )

@@ -1,0 +1,85 @@
+"""What a method is made of."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.struct
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from omada_jax.attack.omada_set import OmadaSet
+from omada_jax.data import Dataset
+
+
+class Batch(flax.struct.PyTreeNode):
+    """One ensemble member's view of the global batch."""
+
+    images: jax.Array  # float32 [batch, height, width, channels] in [0, 1].
+    targets: jax.Array  # [batch, classes]; each row sums to one.
+    labels: jax.Array  # The class of the real image that each row began as.
+    rows: jax.Array  # That image's row in the training split.
+    member: jax.Array  # Which member of a BatchEnsemble this is; otherwise 0.
+    supplied: Any = None  # What this augmentation's `supply` returned for this step.
+    # If set, the network blends each row's activations at this site with the reversed batch's.
+    hidden_site: jax.Array | None = None
+    hidden_weights: jax.Array | None = None
+
+
+class Augmentation:
+    """One stage of a method. Most override `apply` alone.
+
+    Every member of an ensemble has its own state, which is a tree of arrays kept in the
+    checkpoint. `apply` and `observe` are compiled; the others run on the host.
+    """
+
+    # Whether crop and flip, when they are on, come after this stage and not before it.
+    before_crop = False
+
+    def init(self) -> Any:
+        return ()
+
+    def supply(self, seed: tuple[int, ...], step: int, batch_size: int) -> Any:
+        """Arrays that `apply` needs from the host. They must depend on the arguments alone."""
+        return None
+
+    def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
+        raise NotImplementedError
+
+    def observe(self, state: Any, batch: Batch, logits: jax.Array) -> Any:
+        """The state after seeing the network's logits for the finished batch."""
+        return state
+
+    def adapt(self, state: Any, probs: np.ndarray, labels: np.ndarray) -> Any:
+        """The state for the next epoch, given predictions on the validation split."""
+        return state
+
+    def mixed_classes(self, state: Any) -> np.ndarray | None:
+        """For a gate: the share of each class that it lets mix."""
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Ingredients:
+    config: ConfigDict
+    dataset: Dataset
+    omada_set: OmadaSet | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """A list of augmentations, and what they need.
+
+    Attributes:
+      sampler: The sampler of the OMADA set that the method trains on, if it does.
+      batch_multiple: The batch size must be a multiple of this.
+      mixup_alpha: The default of `mixup.alpha`.
+      from_slides: Whether its defaults come from the CAMixup work and not the OMADA paper.
+    """
+
+    build: Callable[[Ingredients], Sequence[Augmentation]]
+    sampler: str | None = None
+    batch_multiple: int = 1
+    mixup_alpha: float | None = None
+    from_slides: bool = False

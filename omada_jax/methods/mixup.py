@@ -1,0 +1,51 @@
+"""Mixup and Manifold Mixup. Each row's partner is its mirror in the batch."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from omada_jax.methods.base import Augmentation, Batch
+from omada_jax.networks.layers import MIXING_SITES
+
+
+def draw_weights(key: jax.Array, alpha: float, count: int) -> jax.Array:
+    """λ ~ Beta(α, α), folded to max(λ, 1 − λ) so that a row stays mostly its own image."""
+    weights = jax.random.beta(key, alpha, alpha, (count,))
+    return jnp.maximum(weights, 1 - weights)
+
+
+def blend(array: jax.Array, weights: jax.Array) -> jax.Array:
+    weights = weights.reshape(-1, *[1] * (array.ndim - 1))
+    return weights * array + (1 - weights) * array[::-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixup(Augmentation):
+    alpha: float
+
+    def gate(self, state: Any, batch: Batch) -> jax.Array | bool:
+        """Which rows are mixed."""
+        return True
+
+    def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
+        weights = draw_weights(key, self.alpha, len(batch.images))
+        weights = jnp.where(self.gate(state, batch), weights, 1.0)
+        return batch.replace(
+            images=blend(batch.images, weights), targets=blend(batch.targets, weights)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class ManifoldMixup(Augmentation):
+    alpha: float
+
+    def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
+        weight_key, site_key = jax.random.split(key)
+        weights = draw_weights(weight_key, self.alpha, len(batch.images))
+        return batch.replace(
+            targets=blend(batch.targets, weights),
+            hidden_weights=weights,
+            hidden_site=jax.random.randint(site_key, (), 0, MIXING_SITES),
+        )

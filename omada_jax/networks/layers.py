@@ -1,0 +1,108 @@
+"""The layers that networks are built from.
+
+A network asks `Layers` for each convolution, dense layer, norm and dropout. BatchEnsemble,
+MC-dropout, Manifold Mixup and mixed precision are then choices of layers, and each network is
+written once.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from omada_jax.networks.operations import Conv
+
+# Manifold Mixup may mix at the input (0) or after the first two stages (1, 2).
+MIXING_SITES = 3
+# BatchEnsemble's per-member vectors, which take no weight decay.
+FAST_WEIGHTS = ("input_scale", "output_scale")
+
+
+def _unchanged(_site: int, x: jax.Array) -> jax.Array:
+    return x
+
+
+@dataclasses.dataclass
+class Layers:
+    """The choice of layers for one forward pass.
+
+    Attributes:
+      members: Above 1, BatchEnsemble layers, for a batch that is tiled member by member.
+      training: Whether batch norm uses and updates batch statistics.
+      axis_name: The device axis that those statistics span.
+      dropout_keys: One key for each row, or a single one in an array for a mask that rows share.
+      site: Called by the network with its activations at each mixing site.
+    """
+
+    members: int = 1
+    dtype: Any = jnp.float32
+    training: bool = False
+    axis_name: str | None = None
+    dropout_rate: float = 0.0
+    dropout_keys: jax.Array | None = None
+    site: Callable[[int, jax.Array], jax.Array] = _unchanged
+    _dropouts: Iterator[int] = dataclasses.field(default_factory=itertools.count, init=False)
+
+    def conv(
+        self, features: int, size: int = 3, stride: int = 1, groups: int = 1, bias: bool = False
+    ) -> nn.Module:
+        layer = functools.partial(Conv, features, size, stride, groups, dtype=self.dtype)
+        return self._for_members(layer, bias)
+
+    def dense(self, features: int) -> nn.Module:
+        return self._for_members(functools.partial(nn.Dense, features, dtype=self.dtype), True)
+
+    def norm(self, x: jax.Array) -> jax.Array:
+        return nn.BatchNorm(
+            use_running_average=not self.training,
+            momentum=0.9,
+            axis_name=self.axis_name,
+            dtype=self.dtype,
+        )(x)
+
+    def norm_relu(self, x: jax.Array) -> jax.Array:
+        return nn.relu(self.norm(x))
+
+    def dropout(self, x: jax.Array) -> jax.Array:
+        if self.dropout_keys is None or not self.dropout_rate:
+            return x
+        layer, keep = next(self._dropouts), 1 - self.dropout_rate
+        kept = jax.vmap(
+            lambda key: jax.random.bernoulli(jax.random.fold_in(key, layer), keep, x.shape[1:])
+        )(self.dropout_keys)
+        return x * (kept / keep).astype(x.dtype)
+
+    def _for_members(self, layer: Callable[..., nn.Module], bias: bool) -> nn.Module:
+        if self.members == 1:
+            return layer(use_bias=bias)
+        return RankOne(functools.partial(layer, use_bias=False), self.members)
+
+
+def _around_one(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return 1 + 0.5 * jax.random.normal(key, shape)
+
+
+class RankOne(nn.Module):
+    """BatchEnsemble: y = s ⊙ W(r ⊙ x) + b, with a shared W, and r, s and b for each member."""
+
+    make_shared: Callable[..., nn.Module]
+    members: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        def by_member(array: jax.Array) -> jax.Array:
+            return array.reshape(self.members, -1, array.shape[-1])
+
+        def vectors(name: str, init: Callable[..., jax.Array], like: jax.Array) -> jax.Array:
+            values = self.param(name, init, (self.members, like.shape[-1]))
+            return values[:, None].astype(like.dtype)
+
+        x = (by_member(x) * vectors("input_scale", _around_one, x)).reshape(x.shape)
+        y = self.make_shared(name="shared")(x)
+        scaled = by_member(y) * vectors("output_scale", _around_one, y)
+        return (scaled + vectors("bias", nn.initializers.zeros, y)).reshape(y.shape)

@@ -1,0 +1,1 @@
+"""What every phase runs on: devices, files, checkpoints and the training loop."""

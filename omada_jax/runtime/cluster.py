@@ -1,0 +1,42 @@
+"""Joining the other hosts of a pod or a cluster. Nothing is contacted unless asked for."""
+
+import os
+
+import jax
+
+from omada_jax.errors import UserError
+
+
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Starts `jax.distributed`. Without arguments, JAX reads them from Cloud TPU, Slurm or MPI."""
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if any(given) and not all(given):
+        raise UserError("Give all of --coordinator, --processes and --process-id, or none.")
+    if processes is not None and process_id is not None and not 0 <= process_id < processes:
+        raise UserError(f"--process-id must be from 0 to {processes - 1}, not {process_id}.")
+    try:
+        if coordinator is None:
+            jax.distributed.initialize()
+        else:
+            on_loopback = coordinator.startswith(("127.", "localhost:", "[::1]"))
+            jax.distributed.initialize(
+                coordinator,
+                processes,
+                process_id,
+                cluster_detection_method="deactivate",
+                # Otherwise the coordinator listens on every interface.
+                coordinator_bind_address=coordinator if on_loopback else None,
+            )
+    except (ValueError, RuntimeError) as error:
+        raise UserError(
+            f"Could not join the other hosts: {error}\nOutside Cloud TPU, Slurm and MPI, give "
+            "--coordinator, --processes and --process-id."
+        ) from error
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled programs between runs, unless the user has chosen a place for them."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        jax.config.update("jax_compilation_cache_dir", os.path.join(home, "omada-jax", "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

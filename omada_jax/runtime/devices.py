@@ -1,0 +1,168 @@
+"""Devices and hosts. The only module that names `pmap`.
+
+A *replicated* tree has a leading axis of local devices, with the same values on each. A training
+step receives the whole global batch, draws its random numbers for all of it, and then keeps its
+own rows with `local_rows`. Results therefore do not depend on the number of devices.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+
+from omada_jax.errors import UserError
+
+AXIS = "devices"
+Tree = Any
+
+# By default XLA hands CPU convolutions to a library whose weight gradients are slow. That
+# library's reductions, which batch norm needs, are faster than XLA's own, so they stay with it.
+_FAST_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def is_main_host() -> bool:
+    return jax.process_index() == 0
+
+
+def describe() -> str:
+    hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} × {jax.local_devices()[0].device_kind}{hosts}"
+
+
+def compute_dtype(precision: str) -> str:
+    """Resolves "auto" to bfloat16 on hardware that has it."""
+    if precision != "auto":
+        return precision
+    device = jax.local_devices()[0]
+    capability = str(getattr(device, "compute_capability", "0")).split(".")[0]
+    modern_gpu = device.platform == "gpu" and capability.isdigit() and int(capability) >= 8
+    return "bfloat16" if device.platform == "tpu" or modern_gpu else "float32"
+
+
+def check_divides(key: str, batch_size: int, multiple: int = 1) -> None:
+    """Refuses a global batch that the devices cannot share equally."""
+    count = jax.device_count()
+    if batch_size % count:
+        unit = int(np.lcm(count, multiple))
+        below = batch_size // unit * unit
+        nearest = " or ".join(str(size) for size in (below, below + unit) if size)
+        raise UserError(f"{key}={batch_size} does not divide among {count} devices. Use {nearest}.")
+
+
+@functools.cache
+def _compiler_options() -> dict[str, Any]:
+    if not on_cpu():
+        return {}
+    # The option is experimental. Asked for per program, an unknown one is an exception; in
+    # XLA_FLAGS it would abort the process, and come too late in a notebook that has used JAX.
+    try:
+        jax.jit(jnp.negative, compiler_options=_FAST_CPU_OPTIONS).lower(1.0).compile()
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return {}
+    return _FAST_CPU_OPTIONS
+
+
+def parallel(function: Callable[..., Any], donate_first: bool = False) -> Callable[..., Any]:
+    """Compiles `function` to run on every device, over the leading axis of its arguments."""
+    donated = (0,) if donate_first else ()
+    if _compiler_options() and jax.process_count() == 1:
+        # pmap takes no compiler options, but a jit around it does.
+        mapped = jax.pmap(function, AXIS)
+        return jax.jit(mapped, donate_argnums=donated, compiler_options=_compiler_options())
+    return jax.pmap(function, AXIS, donate_argnums=donated)
+
+
+def broadcast(tree: Tree) -> Tree:
+    """Host arrays with a leading device axis, to pass to a `parallel` function."""
+    count = jax.local_device_count()
+    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), tree)
+
+
+@functools.cache
+def _place() -> Callable[[Tree], Tree]:
+    return parallel(lambda tree: jax.tree.map(jnp.copy, tree))
+
+
+def replicate(tree: Tree) -> Tree:
+    """Copies to every device, laid out like a step's output so that the step compiles once."""
+    return _place()(broadcast(tree))
+
+
+def unreplicate(tree: Tree) -> Tree:
+    """One device's copy, as NumPy arrays."""
+    return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
+
+
+def local_rows(array: jax.Array, axis: int = 0) -> jax.Array:
+    """Inside a step: this device's share of a global batch."""
+    size = array.shape[axis] // jax.device_count()
+    return jax.lax.dynamic_slice_in_dim(array, jax.lax.axis_index(AXIS) * size, size, axis)
+
+
+def global_rows(array: jax.Array, axis: int = 0) -> jax.Array:
+    """Inside a step: the global batch, from each device's share."""
+    return jax.lax.all_gather(array, AXIS, axis=axis, tiled=True)
+
+
+def reversed_rows(array: jax.Array, axis: int = 0) -> jax.Array:
+    """Inside a step: this device's share of the global batch in reverse order."""
+    count = jax.device_count()
+    mirror = [(index, count - 1 - index) for index in range(count)]
+    return jnp.flip(jax.lax.ppermute(array, AXIS, mirror), axis)
+
+
+def mean(tree: Tree) -> Tree:
+    """Inside a step: the mean over devices."""
+    return jax.lax.pmean(tree, AXIS)
+
+
+def any_host(*flags: bool) -> tuple[bool, ...]:
+    """For each flag, whether it is set on some host. Every host must call this."""
+    if jax.process_count() == 1:
+        return flags
+    return tuple(multihost_utils.process_allgather(np.array(flags)).any(axis=0).tolist())
+
+
+def wait_for_hosts(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+class RowMap:
+    """Applies `function(shared, *rows)` to any number of rows, on all devices.
+
+    The last batch is padded, so there is one compilation and each row is counted once. `shared`
+    is a replicated tree. Every host gets the whole result, as NumPy arrays.
+    """
+
+    def __init__(self, function: Callable[..., Tree], batch_size: int):
+        self._per_device = -(-batch_size // jax.device_count())
+
+        def map_rows(shared: Tree, *rows: jax.Array) -> Tree:
+            return jax.tree.map(global_rows, function(shared, *rows))
+
+        self._mapped = parallel(map_rows)
+
+    def __call__(self, shared: Tree, *arrays: Any) -> Tree:
+        total = len(arrays[0])
+        size = self._per_device * jax.device_count()
+        parts = []
+        for start in range(0, total, size):
+            rows = [self._shard(np.asarray(array[start : start + size])) for array in arrays]
+            parts.append(unreplicate(self._mapped(shared, *rows)))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:total], *parts)
+
+    def _shard(self, rows: np.ndarray) -> np.ndarray:
+        missing = self._per_device * jax.device_count() - len(rows)
+        if missing:
+            rows = np.concatenate([rows, np.repeat(rows[-1:], missing, axis=0)])
+        by_host = rows.reshape(jax.process_count(), -1, self._per_device, *rows.shape[1:])
+        return by_host[jax.process_index()]

@@ -1,0 +1,136 @@
+"""A run's folder: claiming it, and the record of which config and data it holds."""
+
+import contextlib
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+from etils import epath
+from ml_collections import ConfigDict
+
+from omada_jax.classifier.model import Inputs
+from omada_jax.config.loading import flatten, with_defaults
+from omada_jax.data import Dataset
+from omada_jax.errors import UserError
+from omada_jax.runtime import devices, files
+
+FORMAT_VERSION = 1
+_LIBRARIES = (
+    "omada-jax jax jaxlib flax optax orbax-checkpoint tensorflow-datasets ml-collections numpy chex"
+)
+_OUTPUTS = "metrics.json report.html classes.csv history.csv checkpoints predictions figures"
+# Where data lies is no part of a run. Its content is, and is compared by fingerprint.
+_LOCATIONS = ("data.source", "data.ood_source", "data.tfds_dir", "data.cache_dir")
+
+
+def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> dict[str, Any]:
+    """The content of `config.json`. `ood` is the fingerprint of that set, if there is one."""
+    splits = {name: getattr(dataset, name) for name in ("train", "validation", "test")}
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES.split():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    return {
+        "format_version": FORMAT_VERSION,
+        "config": config.to_dict(),
+        "dataset": {
+            "name": dataset.name,
+            "class_names": list(dataset.class_names),
+            "counts": {name: len(split) for name, split in splits.items()},
+            "fingerprints": {name: s.fingerprint() for name, s in splits.items()} | {"ood": ood},
+            "preprocessing": dataset.preprocessing.to_dict(),
+            "inputs": dataclasses.asdict(inputs),
+        },
+        "versions": versions,
+    }
+
+
+def default_path(config: ConfigDict, name: str) -> str:
+    """A folder under `runs/` that the same command will pick again."""
+    settings = {key: v for key, v in flatten(config).items() if not key.startswith("runtime.")}
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    return f"runs/{name}-{config.method}-{digest[:8]}"
+
+
+def read_record(workdir: epath.Path) -> dict[str, Any]:
+    path = workdir / "config.json"
+    if not path.exists():
+        raise UserError(f"{workdir} is not a run's folder: it has no config.json.")
+    record = files.read_json(path)
+    if not isinstance(record, dict) or not {"format_version", "config", "dataset"} <= set(record):
+        raise UserError(f"{path} was not written by omada-jax. Choose another folder.")
+    files.check_format(record["format_version"], FORMAT_VERSION, path)
+    return record
+
+
+def check_config_matches(workdir: epath.Path, config: ConfigDict) -> None:
+    """Refuses a folder that holds anything but this run. Changes nothing."""
+    if workdir.exists() and not workdir.is_dir():
+        raise UserError(f"{workdir} is a file. Give --workdir a folder.")
+    if not (workdir / "config.json").exists():
+        in_the_way = [name for name in _OUTPUTS.split() if (workdir / name).exists()]
+        if in_the_way:
+            raise UserError(
+                f"{workdir} is not a run's folder, and a run would overwrite its "
+                f"{', '.join(in_the_way)}. Choose another --workdir."
+            )
+        return
+    stored, given = flatten(with_defaults(read_record(workdir)["config"])), flatten(config)
+    _refuse_differences(
+        workdir,
+        [
+            f"{key}: {stored[key]!r} there, {value!r} now"
+            for key, value in given.items()
+            if value != stored[key] and key not in _LOCATIONS and not key.startswith("runtime.")
+        ],
+    )
+
+
+def check_data_matches(workdir: epath.Path, record: dict[str, Any]) -> None:
+    if not (workdir / "config.json").exists():
+        return
+    stored, differences = read_record(workdir), []
+    for split, fingerprint in record["dataset"]["fingerprints"].items():
+        if fingerprint != stored["dataset"]["fingerprints"][split]:
+            key = "ood_source" if split == "ood" else "source"
+            there, now = stored["config"]["data"][key], record["config"]["data"][key]
+            differences.append(f"data.{key}: the {split} images of {there!r} there, {now!r} now")
+    if record["dataset"]["class_names"] != stored["dataset"]["class_names"]:
+        differences.append("the names of the classes")
+    _refuse_differences(workdir, differences)
+
+
+def _refuse_differences(workdir: epath.Path, differences: list[str]) -> None:
+    if differences:
+        listed = "".join(f"  {line}\n" for line in differences)
+        raise UserError(
+            f"{workdir} holds a run with a different config:\n{listed}"
+            "Choose another --workdir, or give the same settings to resume."
+        )
+
+
+@contextlib.contextmanager
+def claim(workdir: epath.Path, record: dict[str, Any]) -> Iterator[None]:
+    """Holds the folder for one run. The system frees the lock even if the run is killed."""
+    with contextlib.ExitStack() as held:
+        if devices.is_main_host():
+            workdir.mkdir(parents=True, exist_ok=True)
+            if files.is_local(workdir):
+                try:
+                    held.enter_context(filelock.FileLock(str(workdir / ".lock"), timeout=0))
+                except filelock.Timeout:
+                    raise UserError(
+                        f"Another run is using {workdir}. Wait for it, or choose another --workdir."
+                    ) from None
+            # Again under the lock, since another run may have come and gone meanwhile.
+            check_config_matches(workdir, with_defaults(record["config"]))
+            check_data_matches(workdir, record)
+            if not (workdir / "config.json").exists():
+                files.write_json(workdir / "config.json", record)
+        devices.wait_for_hosts("workdir claimed")
+        yield
