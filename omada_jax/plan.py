@@ -113,6 +113,8 @@ def make_plan(
                 "an .npz file, IDX files or tfds:NAME."
             )
         dataset = data.load(config.data)
+    else:
+        config.data.source = ""
     ood = data.load_ood(config.data, dataset)
     shift.check_source(config.shift, dataset, config.data.tfds_dir)
     inputs = Inputs.of(dataset.train.images, dataset.num_classes)

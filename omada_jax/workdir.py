@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import importlib.metadata
 import json
+import os
 import platform
 from collections.abc import Iterator
 from typing import Any
@@ -31,6 +32,7 @@ _LOCATIONS = ("data.source", "data.ood_source", "data.tfds_dir", "data.cache_dir
 def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> dict[str, Any]:
     """The content of `config.json`. `ood` is the fingerprint of that set, if there is one."""
     splits = {name: getattr(dataset, name) for name in ("train", "validation", "test")}
+    source = os.path.expanduser(config.data.source)
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES.split():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -40,6 +42,7 @@ def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> 
         "config": config.to_dict(),
         "dataset": {
             "name": dataset.name,
+            "source": os.path.abspath(source) if os.path.exists(source) else source,
             "class_names": list(dataset.class_names),
             "counts": {name: len(split) for name, split in splits.items()},
             "fingerprints": {name: s.fingerprint() for name, s in splits.items()} | {"ood": ood},

@@ -1,15 +1,17 @@
 """A trained classifier, with all that it needs to label new images."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from omada_jax.classifier.model import Model, Predictor
 from omada_jax.data import Preprocessing, conform
 from omada_jax.errors import UserError
+from omada_jax.evaluation import Predictions, measure
+from omada_jax.evaluation.temperature import fit_temperature
 from omada_jax.runtime import devices
 
 _BATCH_SIZE = 64
@@ -47,5 +49,15 @@ class Classifier:
 
     def predict(self, images: np.ndarray) -> np.ndarray:
         """Calibrated probabilities, [images, classes]."""
-        log_probs = special.log_softmax(self.logits(images).astype(np.float64), axis=-1)
-        return special.softmax(special.logsumexp(log_probs, axis=0) / self.temperature, axis=-1)
+        return np.array(Predictions(self.logits(images)).pooled(self.temperature))
+
+    def calibrate(self, images: np.ndarray, labels: np.ndarray) -> float:
+        """Fits the temperature on held-out images, keeps it and returns it."""
+        self.temperature, warning = fit_temperature(Predictions(self.logits(images), labels))
+        if warning:
+            logging.getLogger(__name__).warning("%s", warning)
+        return self.temperature
+
+    def evaluate(self, images: np.ndarray, labels: np.ndarray, bins: int = 15) -> dict[str, Any]:
+        """The metrics of `predict`. Labels are class numbers."""
+        return measure(Predictions(self.logits(images), labels), bins, self.temperature)

@@ -26,4 +26,4 @@ def build_network(name: str, num_classes: int, depth: int = 0, width: int = 0) -
     if depth and not hasattr(network, "depth"):
         raise UserError(f"The {name} network has a fixed depth. Leave model.depth at 0.")
     sizes = {key: value for key, value in (("depth", depth), ("width", width)) if value}
-    return network(num_classes=num_classes, **sizes)  # type: ignore[call-arg]
+    return network(num_classes=num_classes, **sizes)

@@ -36,13 +36,14 @@ def paths_figure(explorations: Sequence["Exploration"]) -> bytes:
 
 def draw_map(axes: Axes, found: "Exploration") -> None:
     """Training codes by class, with both paths. A ring marks the start."""
+    x, y = found.map_positions.T
     for role, label, colour in (
         ("source", found.source_class, "#009e73"),
         ("target", found.target_class, "#cc79a7"),
     ):
-        own = found.map_positions[found.map_labels == label]
-        axes.scatter(*own.T, s=5, color=colour, linewidths=0, label=role, zorder=2)
-    axes.scatter(*found.map_positions.T, s=3, color="#d1d5db", linewidths=0, zorder=1)
+        own = found.map_labels == label
+        axes.scatter(x[own], y[own], s=5, color=colour, linewidths=0, label=role, zorder=2)
+    axes.scatter(x, y, s=3, color="#d1d5db", linewidths=0, zorder=1)
     axes.plot(*found.mixup.positions.T, ".--", color=ORANGE, linewidth=1.2, zorder=3)
     axes.plot(*found.attack.positions.T, ".-", color=BLUE, linewidth=1.6, zorder=4)
     axes.plot(*found.attack.positions[0], "o", color="black", fillstyle="none", zorder=5)

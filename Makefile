@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+# The baseline beside OMADA on scikit-learn's digits, offline.
+demo: .venv/base
+	$(BIN)/omada compare --config=configs/digits.py --methods base,omada --seeds 1 --workdir runs/demo
+
+test: .venv/dev
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base: setup.py | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/dev: setup.py | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/base
