@@ -1,11 +1,13 @@
 """Many image files, decoded once, in parallel, into the cache."""
 
+import functools
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import joblib
 import numpy as np
 import PIL
 from tqdm import tqdm
@@ -14,7 +16,8 @@ from omada_jax.data import cache, pictures
 from omada_jax.data.preprocessing import Preprocessing, read_image
 
 _FILES_PER_TASK = 64
-_MAX_THREADS = 16
+_MAX_WORKERS = 16
+_WORTH_PROCESSES = 5000
 
 
 class Files:
@@ -37,7 +40,7 @@ class Files:
             preprocessing,
             preprocessing.shape,
             np.uint8,
-            lambda path: read_image(path, preprocessing),
+            functools.partial(read_image, preprocessing=preprocessing),
         )
 
     def _cached(
@@ -61,24 +64,37 @@ class Files:
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
     def _fill(self, verb: str, array: np.ndarray, read: Callable[[str], object]) -> None:
-        def task(start: int) -> int:
-            paths = self.paths[start : start + _FILES_PER_TASK]
-            for row, path in enumerate(paths, start):
-                try:
-                    array[row] = read(path)
-                except pictures.UnreadableImage as error:
-                    self.unreadable[row] = error.reason
-            return len(paths)
+        # Reading small files is mostly Python, which threads do not speed up; but processes take
+        # a second to start. joblib's neither fork JAX nor run the user's script again.
+        workers = joblib.Parallel(
+            min(_MAX_WORKERS, joblib.cpu_count()),
+            prefer="processes" if len(array) >= _WORTH_PROCESSES else "threads",
+            return_as="generator",
+        )
+        # A worker from an earlier call may have another working directory.
+        paths = [os.path.join(os.getcwd(), path) for path in self.paths]
+        tasks = (
+            joblib.delayed(_read_each)(read, paths[start : start + _FILES_PER_TASK])
+            for start in range(0, len(paths), _FILES_PER_TASK)
+        )
+        results = itertools.chain.from_iterable(workers(tasks))
+        bar = tqdm(results, verb, len(array), leave=False, unit="file", delay=1, disable=None)
+        for row, result in enumerate(bar):
+            if isinstance(result, str):
+                self.unreadable[row] = result
+            else:
+                array[row] = result
 
-        # Threads, since Pillow's codecs release the GIL, and forking is unsafe once JAX runs.
-        pool = ThreadPoolExecutor(min(_MAX_THREADS, _cores()))
-        bar = tqdm(desc=verb, total=len(array), unit="file", delay=1, leave=False, disable=None)
+
+def _read_each(read: Callable[[str], object], paths: Sequence[str]) -> list[object]:
+    """What `read` gives for each file, or the reason why it failed."""
+    results = []
+    for path in paths:
         try:
-            for done in pool.map(task, range(0, len(array), _FILES_PER_TASK)):
-                bar.update(done)
-        finally:
-            pool.shutdown(cancel_futures=True)
-            bar.close()
+            results.append(read(path))
+        except pictures.UnreadableImage as error:
+            results.append(error.reason)
+    return results
 
 
 class _Incomplete(Exception):
@@ -96,7 +112,3 @@ def _state(paths: Sequence[str]) -> str:
             stamp = "missing"
         digest.update(os.fsencode(f"{os.path.abspath(path)}\0{stamp}\0"))
     return digest.hexdigest()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

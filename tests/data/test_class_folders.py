@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from omada_jax import data
-from omada_jax.data import cache, pictures
+from omada_jax.data import cache, decoding, pictures
 from omada_jax.errors import UserError
 
 
@@ -22,9 +22,14 @@ def contents(dataset):
     }
 
 
-def test_every_image_arrives_once_with_its_class(tmp_path, load, write_images):
+@pytest.mark.parametrize("worth_processes", [1, 10**6])
+def test_every_image_arrives_once_with_its_class(
+    tmp_path, load, write_images, monkeypatch, worth_processes
+):
+    monkeypatch.setattr(decoding, "_WORTH_PROCESSES", worth_processes)
+    monkeypatch.chdir(tmp_path)
     written = write_images("red fox", "café", "猫", "猫/kittens", count=70)
-    dataset = load(tmp_path)
+    dataset = load(".")
     found = contents(dataset)
     assert dataset.class_names == ("café", "red fox", "猫") and not dataset.warnings
     assert len(dataset.train) + len(dataset.validation) + len(dataset.test) == len(written)

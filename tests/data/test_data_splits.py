@@ -97,3 +97,10 @@ def test_a_fingerprint_follows_the_content_only(monkeypatch):
     changed[-1, -1, -1] += 1
     for other in ((changed, y), (x, 1 - y), (x.reshape(50, 1, 4, 1), y)):
         assert data.Split(*other).fingerprint() != expected
+
+
+def test_doubtful_classes_are_reported():
+    names = ["cat", "Cat", "unused"]
+    dataset = data.from_arrays(numbered(20), np.arange(20) % 2, class_names=names)
+    empty, alike = dataset.warnings
+    assert dataset.num_classes == 3 and "'unused'" in empty and "'cat' and 'Cat'" in alike
