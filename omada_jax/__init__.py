@@ -9,6 +9,7 @@ from typing import Any
 
 _MODULE_OF = {
     "Explorer": "attack.explore",
+    "PathWidget": "attack.widget",
     "UserError": "errors",
     "from_arrays": "data",
     "load_config": "config",
