@@ -1,0 +1,104 @@
+"""The model card: what a bundle is, how well it did, and how to use it."""
+
+import json
+import textwrap
+from typing import Any
+
+_METRICS = {"accuracy": ".2%", "nll": ".3f", "brier": ".3f", "ece": ".2%", "ace": ".2%"}
+_FITTING = {
+    "crop": "scaled to fill that size, keeping the centre",
+    "pad": "scaled to fit inside that size and padded",
+    "stretch": "stretched to that size",
+}
+_NAMES_SHOWN = 100
+
+
+def model_card(manifest: dict[str, Any]) -> str:
+    """Markdown. The user's names stand in code blocks, where they cannot act as markup."""
+    sections = ["# Model card", _training(manifest), _images(manifest)]
+    if "classifier" in manifest:
+        sections += [_classifier(manifest["classifier"]), _results(manifest.get("metrics"))]
+    if "generator" in manifest:
+        sections.append(
+            "## Generator\n\n`encoder.onnx` maps images to codes of "
+            f"{manifest['generator']['latent_size']} numbers, `decoder.onnx` maps codes to images, "
+            "and `latent_classifier.onnx` maps codes to class probabilities. Decoded images can "
+            "resemble the training images."
+        )
+    if "omada_set" in manifest:
+        sections.append(
+            f"## OMADA set\n\n`omada_set.npz` holds {manifest['omada_set']['size']:,} generated "
+            "`images` and their `soft_labels`. Fill half of each training batch from it. The "
+            "images can resemble the training images."
+        )
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _training(manifest: dict[str, Any]) -> str:
+    if "training" not in manifest:
+        return "Exported by omada-jax from a classifier in Python, with no record of its training."
+    lines = [f"{key}: {_quoted(value)}" for key, value in manifest["training"].items()]
+    return "Trained with omada-jax.\n\n" + _block(*lines)
+
+
+def _images(manifest: dict[str, Any]) -> str:
+    shape, names = manifest["preprocessing"], manifest["class_names"]
+    more = " (`bundle.json` has the rest)" if len(names) > _NAMES_SHOWN else ""
+    return (
+        f"## Images and classes\n\nImages are uint8 [batch, {shape['height']}, {shape['width']}, "
+        f"{shape['channels']}], {'grey' if shape['channels'] == 1 else 'RGB'}, from 0 to 255. A "
+        "file is turned upright by its EXIF tag, laid on the colour "
+        f"{tuple(shape['background'])} where it is transparent, and {_FITTING[shape['resize']]} "
+        f"(Pillow, bicubic).\n\nThe {len(names)} classes, in order{more}:\n\n"
+        + _block(_quoted(names[:_NAMES_SHOWN]))
+    )
+
+
+def _classifier(classifier: dict[str, Any]) -> str:
+    ensemble = classifier["ensemble"]
+    if ensemble["passes"]:
+        kind = f"MC-dropout over {ensemble['passes']} passes, each with one fixed mask"
+    elif ensemble["views"] > 1:
+        kind = f"A BatchEnsemble of {ensemble['views']}"
+    elif ensemble["copies"] > 1:
+        kind = f"A deep ensemble of {ensemble['copies']}"
+    else:
+        kind = "A single model"
+    return (
+        f"## Classifier\n\n{kind}, on the `{classifier['network']}` network, with "
+        f"{classifier['parameters']:,} parameters and a temperature of "
+        f"{classifier['temperature']:.3f}. `model.onnx` includes the normalisation and the "
+        "temperature.\n\n"
+        + _block(
+            'model = onnxruntime.InferenceSession("model.onnx")',
+            'probabilities, logits = model.run(None, {"images": images})',
+        )
+        + "\n\nFor image files, run `omada predict BUNDLE IMAGES --out labels.csv`.\n\n"
+        "The confidence is calibrated at best for images like the validation images. On other "
+        "images it can be high and wrong."
+    )
+
+
+def _results(metrics: dict[str, Any] | None) -> str:
+    if not metrics:
+        return ""
+    rows = [
+        f"| {title} | " + " | ".join(f"{metrics[key][m]:{f}}" for m, f in _METRICS.items()) + " |"
+        for key, title in (("test_scaled", "As exported"), ("test", "Without the temperature"))
+    ]
+    return "\n".join(
+        [
+            f"## Results on {metrics['test']['n']:,} test images\n",
+            "| | Accuracy | NLL | Brier | ECE | ACE |",
+            "|---|---|---|---|---|---|",
+            *rows,
+        ]
+    )
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _block(*lines: str) -> str:
+    return textwrap.indent("\n".join(lines), "    ")

@@ -1,0 +1,112 @@
+"""The classifier and the generator as ONNX files. Each is run once, against JAX."""
+
+import json
+import logging
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from omada_jax.bundle.onnx_graph import Graph, Port
+from omada_jax.bundle.onnx_tracing import trace
+from omada_jax.classifier.trained import Classifier
+from omada_jax.errors import UserError
+from omada_jax.evaluation import Predictions
+from omada_jax.generator.trained import Generator
+
+_PROBE_ROWS = 3
+_PROBABILITY_TOLERANCE = 1e-4
+# Relative to the largest output. Rounding stays far below this, and a wrong graph far above.
+_RAW_TOLERANCE = 1e-3
+_logger = logging.getLogger(__name__)
+
+
+def write_classifier(classifier: Classifier, path: epath.Path) -> None:
+    model, classes = classifier.model, len(classifier.class_names)
+    masks = [np.int32(number) for number in range(model.passes)] or [None]
+    members = [(variables, mask) for variables in classifier.weights for mask in masks]
+
+    def member_logits(member: Any, images: jax.Array) -> jax.Array:
+        return model.logits(member[0], images, member[1])
+
+    graph = Graph(Port("images", np.uint8, ("batch", *classifier.preprocessing.shape)))
+    logits = graph.add("Concat", *map(trace(graph, member_logits, members[0]), members), axis=0)
+    # Pooling in logarithms keeps the small probabilities that a high temperature brings back.
+    pooled = graph.add(
+        "ReduceLogSumExp", graph.add("LogSoftmax", logits, axis=-1), axes=[0], keepdims=0
+    )
+    scaled = graph.add("Div", pooled, np.array(classifier.temperature, np.float32))
+    graph.output(
+        Port("probabilities", np.float32, ("batch", classes)), graph.add("Softmax", scaled)
+    )
+    graph.output(Port("logits", np.float32, (len(members) * model.views, "batch", classes)), logits)
+    metadata = {
+        "class_names": classifier.class_names,
+        "preprocessing": classifier.preprocessing.to_dict(),
+        "temperature": float(classifier.temperature),
+    }
+    graph.save(path, {key: json.dumps(value) for key, value in metadata.items()})
+
+    images = _probe_images(classifier.preprocessing.shape)
+    reference = jax.jit(member_logits)
+    with jax.default_matmul_precision("highest"):
+        expected = np.concatenate([reference(member, images) for member in members])
+    found_probabilities, found_logits = _run(path, images)
+    _require_close(path, found_logits, expected)
+    gap = np.abs(found_probabilities - Predictions(expected).pooled(classifier.temperature)).max()
+    if gap > _PROBABILITY_TOLERANCE:
+        _logger.warning("Rounding moves the probabilities of %s by up to %.1g.", path.name, gap)
+
+
+def write_generator(generator: Generator, folder: epath.Path) -> None:
+    shape, variables = generator.architecture, generator.variables
+    images = Port("images", np.uint8, ("batch", *shape.image_shape))
+    codes = Port("codes", np.float32, ("batch", shape.latent_size))
+    probabilities = Port("probabilities", np.float32, ("batch", shape.num_classes))
+    probes = {
+        images: _probe_images(shape.image_shape),
+        codes: np.random.default_rng(0).standard_normal((_PROBE_ROWS, shape.latent_size), "f4"),
+    }
+    for name, function, source, result in (
+        ("encoder", generator.pure_encode, images, codes),
+        ("decoder", generator.pure_decode, codes, images),
+        ("latent_classifier", generator.pure_logits, codes, probabilities),
+    ):
+        graph, path = Graph(source), folder / f"{name}.onnx"
+        value = trace(graph, function, variables)(variables)
+        with jax.default_matmul_precision("highest"):
+            expected = jax.jit(function)(variables, probes[source])
+        if result is probabilities:
+            value, expected = graph.add("Softmax", value), jax.nn.softmax(expected)
+        graph.output(result, value)
+        graph.save(path, {})
+        _require_close(path, _run(path, probes[source])[0], np.asarray(expected))
+
+
+def _probe_images(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).integers(0, 256, (_PROBE_ROWS, *shape), np.uint8)
+
+
+def _run(path: epath.Path, batch: np.ndarray) -> list[np.ndarray]:
+    # Unless told otherwise before it loads, onnxruntime reports its use to its makers.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # For three rows, optimising costs more than it saves, and copies the weights for each pass.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    runtime = onnxruntime.InferenceSession(os.fspath(path), options, ["CPUExecutionProvider"])
+    return runtime.run(None, {runtime.get_inputs()[0].name: batch})
+
+
+def _require_close(path: epath.Path, found: np.ndarray, expected: np.ndarray) -> None:
+    # A pixel that lies on a half may round either way.
+    allowed = 1 if expected.dtype == np.uint8 else _RAW_TOLERANCE * (1 + np.abs(expected).max())
+    gap = np.abs(found.astype(np.float64) - expected).max()
+    if not gap <= allowed:
+        raise UserError(
+            f"{path.name} differs from the network in JAX by {gap:.2g}, so nothing was exported. "
+            "Upgrade omada-jax and onnxruntime, and report this if it remains."
+        )

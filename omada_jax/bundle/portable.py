@@ -1,0 +1,27 @@
+"""Tracing a network in a form that does not depend on the machine that exports it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from omada_jax.networks.operations import Conv, plain_convolve
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """Plain convolutions instead of the CPU's rewrites, and full float32 on accelerators."""
+    with nn.intercept_methods(_plain_convolutions), jax.default_matmul_precision("highest"):
+        yield
+
+
+def _plain_convolutions(
+    method: Callable[..., Any], args: Any, kwargs: Any, context: nn.module.InterceptorContext
+) -> Any:
+    layer = context.module
+    if not isinstance(layer, Conv) or context.method_name != "__call__":
+        return method(*args, **kwargs)
+    y = plain_convolve(args[0], layer.get_variable("params", "kernel"), layer.stride, layer.groups)
+    return y + layer.get_variable("params", "bias") if layer.use_bias else y

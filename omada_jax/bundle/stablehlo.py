@@ -1,0 +1,81 @@
+"""StableHLO programs, as `jax.export` serialises them.
+
+Each takes the arrays of an `.npz` file and then a batch. Weights are arguments rather than
+constants, so they are not stored once more and no size limit applies.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from omada_jax.bundle.portable import portable
+from omada_jax.classifier.trained import Classifier
+from omada_jax.generator.trained import Generator
+from omada_jax.runtime import files
+
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+def classifier_program(classifier: Classifier) -> bytes:
+    """(weights, uint8 images) to (calibrated probabilities, each member's logits)."""
+    model = classifier.model
+    masks = [np.int32(number) for number in range(model.passes)] or [None]
+
+    # Under jit the network is traced and stored once, however many members call it.
+    @jax.jit
+    def network(variables: Any, images: jax.Array, mask: Any) -> jax.Array:
+        return model.logits(variables, images, mask)
+
+    def predict(copies: Any, images: jax.Array) -> tuple[jax.Array, jax.Array]:
+        logits = jnp.concatenate(
+            [network(copies[str(n)], images, mask) for n in range(len(copies)) for mask in masks]
+        )
+        pooled = jax.nn.logsumexp(jax.nn.log_softmax(logits), axis=0)
+        return jax.nn.softmax(pooled / classifier.temperature), logits
+
+    weights = files.flatten(classifier.weights)
+    return _serialise(predict, weights, classifier.preprocessing.shape, np.uint8)
+
+
+def generator_programs(generator: Generator) -> dict[str, bytes]:
+    def classify(variables: Any, codes: jax.Array) -> jax.Array:
+        return jax.nn.softmax(generator.pure_logits(variables, codes))
+
+    weights, shape = files.flatten(generator.variables), generator.architecture
+    return {
+        "encoder": _serialise(generator.pure_encode, weights, shape.image_shape, np.uint8),
+        "decoder": _serialise(generator.pure_decode, weights, (shape.latent_size,), np.float32),
+        "latent_classifier": _serialise(classify, weights, (shape.latent_size,), np.float32),
+    }
+
+
+def _serialise(
+    function: Callable[[Any, jax.Array], Any],
+    weights: Mapping[str, np.ndarray],
+    row_shape: tuple[int, ...],
+    dtype: type,
+) -> bytes:
+    def predict(arrays: Any, batch: jax.Array) -> Any:
+        return function(files.unflatten(arrays), batch)
+
+    shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in weights.items()}
+    batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *row_shape), dtype)
+    with portable(), _without_source_paths():
+        exported = jax.export.export(jax.jit(predict), platforms=_PLATFORMS)(shapes, batch)
+    return bytes(exported.serialize())
+
+
+@contextlib.contextmanager
+def _without_source_paths() -> Iterator[None]:
+    """By default each operation records the files that traced it, with the user's folders."""
+    option = "jax_traceback_in_locations_limit"
+    before = getattr(jax.config, option)
+    jax.config.update(option, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)

@@ -1,0 +1,136 @@
+"""Making a bundle from a run, or from a classifier in memory."""
+
+import dataclasses
+import importlib.metadata
+import importlib.util
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from omada_jax import workdir
+from omada_jax.bundle import folder, layout, stablehlo
+from omada_jax.bundle.card import model_card
+from omada_jax.bundle.description import describe_model
+from omada_jax.classifier.trained import Classifier
+from omada_jax.errors import UserError
+from omada_jax.generator.trained import Generator
+from omada_jax.run import Run
+from omada_jax.runtime import files
+
+_EXTRA = ("onnx", "onnxruntime", "flatbuffers")
+_logger = logging.getLogger(__name__)
+
+
+def export(
+    source: Run | Classifier | epath.PathLike,
+    out: epath.PathLike,
+    *,
+    classifier: bool = True,
+    generator: bool = False,
+    omada_set: bool = False,
+) -> epath.Path:
+    """Writes a bundle with the chosen parts, and returns its folder.
+
+    `source` is a run or its folder, or a classifier, such as one that was calibrated anew. `out`
+    is a new or empty folder, or an earlier bundle, which is replaced.
+    """
+    if not (classifier or generator or omada_set):
+        raise UserError("There is nothing to export. Choose the generator or the OMADA set.")
+    if classifier or generator:
+        _require_extra()
+    target = files.absolute(out)
+    folder.check_target(target)
+
+    manifest: dict[str, Any] = {"format": layout.FORMAT, "format_version": layout.FORMAT_VERSION}
+    trained = autoencoder = samples = None
+    if isinstance(source, Classifier):
+        if generator or omada_set:
+            raise UserError(
+                "A classifier has no generator or OMADA set. Export those from its run."
+            )
+        trained = source
+    else:
+        source = source if isinstance(source, Run) else Run(source)
+        # All parts are read first, so that a missing one stops the export before the slow work.
+        autoencoder = source.generator() if generator else None
+        samples = source.omada_set() if omada_set else None
+        trained = source.classifier() if classifier else None
+        manifest["training"] = _training(source)
+        if trained:
+            manifest["metrics"] = {key: source.metrics[key] for key in ("test", "test_scaled")}
+    manifest |= {
+        "versions": {name: importlib.metadata.version(name) for name in ("omada-jax", "jax")},
+        "class_names": list(source.class_names),
+        "preprocessing": source.preprocessing.to_dict(),
+    }
+
+    try:
+        with folder.staging(target, manifest) as stage:
+            if trained:
+                manifest["classifier"] = _write_classifier(trained, stage)
+            if autoencoder:
+                manifest["generator"] = _write_generator(autoencoder, stage)
+            if samples is not None:
+                _write_arrays(stage / layout.OMADA_SET, vars(samples))
+                manifest["omada_set"] = {"size": len(samples)}
+            (stage / layout.CARD).write_bytes(model_card(manifest).encode())
+    except OSError as error:
+        raise UserError(
+            f"Could not write {target}: {error.strerror or error}. Put that right, or choose "
+            "another folder."
+        ) from error
+    return target
+
+
+def _require_extra() -> None:
+    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
+        raise UserError(
+            "Exporting a network needs the packages of omada-jax's `export` extra. Run:\n"
+            f"  pip install {' '.join(missing)}"
+        )
+
+
+def _training(run: Run) -> dict[str, Any]:
+    # Not the whole config, whose paths are nobody else's business.
+    dataset = workdir.read_record(run.workdir)["dataset"]
+    return {
+        "method": run.config.method,
+        "data": dataset["name"],
+        "images": dataset["counts"],
+        "epochs": run.config.train.epochs,
+        "seed": run.config.seed,
+    }
+
+
+def _write_classifier(classifier: Classifier, stage: epath.Path) -> dict[str, Any]:
+    from omada_jax.bundle import onnx_models  # Needs the extra.
+
+    _logger.info("Exporting the classifier.")
+    description, temperature = describe_model(classifier.model), float(classifier.temperature)
+    if not 0 < temperature < math.inf:
+        raise UserError(f"The temperature is {temperature}. Give a positive, finite number.")
+    _write_arrays(stage / layout.WEIGHTS, files.flatten(classifier.weights))
+    onnx_models.write_classifier(classifier, stage / "model.onnx")
+    (stage / "model.stablehlo").write_bytes(stablehlo.classifier_program(classifier))
+    parameters = classifier.model.count_parameters()
+    return description | {"parameters": parameters, "temperature": temperature}
+
+
+def _write_generator(generator: Generator, stage: epath.Path) -> dict[str, Any]:
+    from omada_jax.bundle import onnx_models  # Needs the extra.
+
+    _logger.info("Exporting the generator.")
+    _write_arrays(stage / layout.GENERATOR, files.flatten(generator.variables))
+    onnx_models.write_generator(generator, stage)
+    for name, program in stablehlo.generator_programs(generator).items():
+        (stage / f"{name}.stablehlo").write_bytes(program)
+    return dataclasses.asdict(generator.architecture)
+
+
+def _write_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
+    # Straight to the disk: the stage is already all or nothing, and weights can be gigabytes.
+    np.savez(path, allow_pickle=False, **arrays)
