@@ -21,12 +21,14 @@ setup(
         "importlib-resources",  # TFDS imports it without asking for it.
         "jax",
         "jinja2",
+        "joblib>=1.3",
         "matplotlib",
         "ml-collections",
         "numpy",
         "optax",
         "orbax-checkpoint",
         "pillow",
+        "requests",
         "scikit-learn",
         "scipy",
         "tensorboardX",
@@ -34,7 +36,12 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "tfds": ["tensorflow"],
+        "tfds": [
+            "tensorflow-cpu; platform_machine == 'x86_64' and sys_platform == 'linux'",
+            "tensorflow; platform_machine != 'x86_64' or sys_platform != 'linux'",
+        ],
+        "cuda": ["jax[cuda12]"],
+        "tpu": ["jax[tpu]"],
         "dev": ["mypy", "pytest", "pytest-xdist", "ruff", "uncertainty-calibration"],
     },
     entry_points={"console_scripts": ["omada = omada_jax.commands:main"]},

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """Something the user can put right. The message names the cause and the remedy."""
 
 
+class Busy(UserError):
+    """Another process holds the folder."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal asked the run to stop, and it saved a checkpoint first."""
 

@@ -24,12 +24,7 @@ def run(plan: Plan) -> dict[str, Any]:
     """Does whatever the workdir still lacks, and returns the content of `metrics.json`."""
     with workdir.claim(plan.workdir, plan.record):
         (unfinished,) = devices.any_host(not results.are_written(plan.workdir))
-        omada = _prepare_omada(plan, draw=unfinished) if plan.sampler else None
-        stages = build_augmentations(
-            Ingredients(plan.config, plan.dataset, omada.samples if omada else None)
-        )
-        task = ClassifierTask(plan.config, plan.dataset, plan.model, stages)
-        trained = loop.run(task, plan.loop_settings)
+        task, trained, omada = _train(plan, draw=unfinished)
         if not unfinished:
             return files.read_json(plan.workdir / "metrics.json")
         metrics = results.evaluate_and_write(plan, task.predict, trained, omada)
@@ -37,20 +32,33 @@ def run(plan: Plan) -> dict[str, Any]:
         return metrics
 
 
+def train(plan: Plan) -> None:
+    """The three phases, without evaluation or figures."""
+    with workdir.claim(plan.workdir, plan.record):
+        _train(plan, draw=False)
+
+
 def obtain_generator(plan: Plan) -> tuple[Generator, dict[str, Any]]:
     """Trains the generator or reads a stored one. Also returns its history and training time."""
     config, dataset = plan.config, plan.dataset
 
-    def train() -> artefacts.Artefact:
+    def make() -> artefacts.Artefact:
         dtype = devices.compute_dtype(config.precision)
         task = GeneratorTask(config.generator, dataset.train, dataset.num_classes, dtype)
         trained = loop.run(task, plan.loop_settings)
         details = {"history": trained.history, "seconds": trained.seconds}
         return artefacts.Artefact(files.flatten(trained.state.device.average), details)
 
-    stored = artefacts.obtain(plan.workdir, "generator", plan.generator_recipe, train)
+    stored = artefacts.obtain(plan.workdir, "generator", plan.generator_recipe, make)
     shape = Architecture.from_config(config.generator, dataset.image_shape, dataset.num_classes)
     return Generator(shape, files.unflatten(stored.arrays)), stored.details
+
+
+def _train(plan: Plan, draw: bool) -> tuple[ClassifierTask, loop.Result, results.Omada | None]:
+    omada = _prepare_omada(plan, draw) if plan.sampler else None
+    given = Ingredients(plan.config, plan.dataset, omada.samples if omada else None)
+    task = ClassifierTask(plan.config, plan.dataset, plan.model, build_augmentations(given))
+    return task, loop.run(task, plan.loop_settings), omada
 
 
 def _prepare_omada(plan: Plan, draw: bool) -> results.Omada:

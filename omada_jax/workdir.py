@@ -15,9 +15,10 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from omada_jax.classifier.model import Inputs
+from omada_jax.config.defaults import default_config
 from omada_jax.config.loading import flatten, with_defaults
 from omada_jax.data import Dataset
-from omada_jax.errors import UserError
+from omada_jax.errors import Busy, UserError
 from omada_jax.runtime import devices, files
 
 FORMAT_VERSION = 1
@@ -53,11 +54,16 @@ def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> 
     }
 
 
-def default_path(config: ConfigDict, name: str) -> str:
-    """A folder under `runs/` that the same command will pick again."""
-    settings = {key: v for key, v in flatten(config).items() if not key.startswith("runtime.")}
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
-    return f"runs/{name}-{config.method}-{digest[:8]}"
+def digest(config: ConfigDict) -> str:
+    """A short hash of the settings, for folder names that the same command will pick again."""
+    defaults = flatten(default_config())
+    # Keys at their default are left out, so that a release with a new key keeps the old names.
+    settings = {
+        key: value
+        for key, value in flatten(config).items()
+        if value != defaults[key] and not key.startswith("runtime.")
+    }
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def read_record(workdir: epath.Path) -> dict[str, Any]:
@@ -118,18 +124,31 @@ def _refuse_differences(workdir: epath.Path, differences: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def claim(workdir: epath.Path, record: dict[str, Any]) -> Iterator[None]:
-    """Holds the folder for one run. The system frees the lock even if the run is killed."""
+def lock(folder: epath.Path) -> Iterator[None]:
+    """Holds a folder, which the system frees even if the process is killed. Buckets cannot lock."""
+    folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as held:
+        if files.is_local(folder):
+            try:
+                held.enter_context(filelock.FileLock(str(folder / ".lock"), timeout=0))
+            except filelock.Timeout:
+                raise Busy(
+                    f"Another run is using {folder}. Wait for it, or choose another --workdir."
+                ) from None
+        yield
+
+
+def check_free(folder: epath.Path) -> None:
+    if folder.exists():
+        with lock(folder):
+            pass
+
+
+@contextlib.contextmanager
+def claim(workdir: epath.Path, record: dict[str, Any]) -> Iterator[None]:
+    """Holds the folder for one run, and writes its `config.json` if it is new."""
+    with lock(workdir) if devices.is_main_host() else contextlib.nullcontext():
         if devices.is_main_host():
-            workdir.mkdir(parents=True, exist_ok=True)
-            if files.is_local(workdir):
-                try:
-                    held.enter_context(filelock.FileLock(str(workdir / ".lock"), timeout=0))
-                except filelock.Timeout:
-                    raise UserError(
-                        f"Another run is using {workdir}. Wait for it, or choose another --workdir."
-                    ) from None
             # Again under the lock, since another run may have come and gone meanwhile.
             check_config_matches(workdir, with_defaults(record["config"]))
             check_data_matches(workdir, record)

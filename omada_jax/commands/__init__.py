@@ -12,8 +12,11 @@ STOPPED_STATUS = 75
 
 COMMANDS = {
     "train": "Run every phase that a config needs, or resume it",
+    "compare": "Train methods × seeds, and say which differences are more than noise",
     "check": "Read a data set and report its classes, counts and problems",
     "score": "Measure the calibration of any model's predictions",
+    "export": "Write a bundle that predicts without the run, with ONNX and StableHLO",
+    "predict": "Label image files, from a run or a bundle",
 }
 
 

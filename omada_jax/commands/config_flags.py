@@ -9,15 +9,18 @@ from omada_jax.errors import UserError
 _PREFIX = "--config."
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_config_flag(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "--config",
-        required=True,
+        required=required,
         metavar="NAME[:CHOICES]",
         help="a config file, or a bundled one: digits, small, cifar10, cifar100, svhn, mnist. "
         "CHOICES is a method, then pairs: camixup,ensemble=batch,net=wrn",
     )
     parser.epilog = "Set any key with --config.KEY=VALUE, such as --config.train.epochs=10."
+
+
+def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     cluster = parser.add_argument_group("several hosts (run the same command on each)")
     cluster.add_argument(
         "--distributed", action="store_true", help="find the other hosts from Cloud TPU or Slurm"

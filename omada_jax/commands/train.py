@@ -15,7 +15,8 @@ def main(argv: Sequence[str]) -> int:
         description="Runs every phase that the method needs. Run it again to resume.",
         allow_abbrev=False,
     )
-    config_flags.add_flags(parser)
+    config_flags.add_config_flag(parser)
+    config_flags.add_cluster_flags(parser)
     parser.add_argument("--workdir", help="a folder or a bucket; by default, one under runs/")
     parser.add_argument(
         "--dry-run", "--dry_run", action="store_true", help="check all, print the plan and stop"
@@ -36,7 +37,8 @@ def main(argv: Sequence[str]) -> int:
         print("\n".join(f"{key} = {json.dumps(value)}" for key, value in flatten(config).items()))
         return 0
     name = PurePath(split_spec(arguments.config)[0]).stem
-    plan = make_plan(config, arguments.workdir or workdir.default_path(config, name))
+    folder = arguments.workdir or f"runs/{name}-{config.method}-{workdir.digest(config)}"
+    plan = make_plan(config, folder)
     if devices.is_main_host():
         print(plan.describe(), flush=True)
     if arguments.dry_run:
@@ -45,5 +47,5 @@ def main(argv: Sequence[str]) -> int:
     if devices.is_main_host():
         for warning in metrics["warnings"]:
             logging.getLogger(__name__).warning("%s", warning)
-        print(f"\n{summary_table({config.method: metrics})}\n\nReport: {plan.workdir}/report.html")
+        print(f"\n{summary_table(config.method, metrics)}\n\nReport: {plan.workdir}/report.html")
     return 0

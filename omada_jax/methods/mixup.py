@@ -5,15 +5,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from scipy import special
 
 from omada_jax.methods.base import Augmentation, Batch
 from omada_jax.networks.layers import MIXING_SITES
 
+_QUANTILES = 4096
+
 
 def draw_weights(key: jax.Array, alpha: float, count: int) -> jax.Array:
     """λ ~ Beta(α, α), folded to max(λ, 1 − λ) so that a row stays mostly its own image."""
-    weights = jax.random.beta(key, alpha, alpha, (count,))
-    return jnp.maximum(weights, 1 - weights)
+    # A table of quantiles: `jax.random.beta` loops, and takes longer to compile than a small net.
+    levels = 0.5 + (np.arange(_QUANTILES) + 0.5) / (2 * _QUANTILES)
+    quantiles = jnp.asarray(special.betaincinv(alpha, alpha, levels), jnp.float32)
+    return quantiles[jax.random.randint(key, (count,), 0, _QUANTILES)]
 
 
 def blend(array: jax.Array, weights: jax.Array) -> jax.Array:

@@ -21,7 +21,7 @@ from omada_jax.reports.tables import class_rows, names_of_classes
 from omada_jax.reports.training_figures import curve_figure
 from omada_jax.reports.verdict import verdict
 
-__all__ = ["render_report"]
+__all__ = ["render_report", "render_template"]
 
 _MISTAKES = 12
 _THUMBNAIL_SIDE = 192
@@ -53,6 +53,11 @@ class _Mistake(NamedTuple):
 
 def render_report(inputs: ReportInputs) -> str:
     """The page, to be saved as UTF-8."""
+    return render_template("report.html", **_context(inputs))
+
+
+def render_template(template: str, /, **context: Any) -> str:
+    """A page from `templates/`, with all text escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("omada_jax.reports"),
         autoescape=True,
@@ -61,7 +66,7 @@ def render_report(inputs: ReportInputs) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"shown": _shown, "data_uri": _data_uri}
-    page = environment.get_template("report.html").render(_context(inputs))
+    page = environment.get_template(template).render(context)
     # A file name that is not valid Unicode must not stop the page from being saved.
     return page.encode("utf-8", "backslashreplace").decode()
 

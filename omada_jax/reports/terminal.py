@@ -1,6 +1,6 @@
 """The closing table of a run, as plain text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 # A row's label, where its value is in metrics.json, and its format.
@@ -10,7 +10,7 @@ _ROWS = [
     ("Brier", "test.brier", ".3f"),
     ("ECE", "test.ece", ".2%"),
     ("ACE", "test.ace", ".2%"),
-    ("accuracy − confidence", "test.gap", "+.2%"),
+    ("accuracy - confidence", "test.gap", "+.2%"),
     ("sparsification error", "test.sparsification_error", ".4f"),
     ("temperature", "temperature", ".3f"),
     ("NLL, scaled", "test_scaled.nll", ".3f"),
@@ -30,14 +30,15 @@ _ROWS = [
 ]
 
 
-def summary_table(runs: Mapping[str, Mapping[str, Any]]) -> str:
-    """One column for each run's metrics. Rows that no run has are left out."""
-    table = [["", *runs]]
-    for label, path, style in _ROWS:
-        values = [_look_up(metrics, path) for metrics in runs.values()]
-        if any(value is not None for value in values):
-            table.append([label, *("-" if v is None else format(v, style) for v in values)])
-    widths = [max(len(row[column]) for row in table) for column in range(len(table[0]))]
+def summary_table(title: str, metrics: Mapping[str, Any]) -> str:
+    """Rows that the run does not have are left out."""
+    found = [(label, _look_up(metrics, path), style) for label, path, style in _ROWS]
+    rows = [[label, format(value, style)] for label, value, style in found if value is not None]
+    return as_text([["", title], *rows])
+
+
+def as_text(table: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join(
         "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table
     )

@@ -30,7 +30,7 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
     if not is_local(path):
         path.write_bytes(content)  # An object in a bucket appears whole or not at all.
         return
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with open(partial, "wb") as file:
             file.write(content)

@@ -1,0 +1,57 @@
+"""`omada compare`: trains methods × seeds, and says which differences are more than noise."""
+
+import argparse
+from collections.abc import Sequence
+
+from omada_jax.commands import config_flags
+from omada_jax.errors import UserError
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="omada compare",
+        description="Trains the runs that are missing, then writes tables and comparison.html. "
+        "Run it again to resume, or on more machines that share the folder to go faster.",
+        allow_abbrev=False,
+    )
+    config_flags.add_config_flag(parser, required=False)
+    parser.add_argument(
+        "--methods", help="rows, each with its own settings after +: base,mixup+mixup.alpha=1"
+    )
+    parser.add_argument(
+        "--table", choices=("omada", "camixup"), help="a source's table, beside its own values"
+    )
+    parser.add_argument("--seeds", type=int, default=3, help="runs of each row (default: 3)")
+    parser.add_argument("--baseline", help="the row to compare with (default: the first)")
+    parser.add_argument("--workdir", default="runs/comparison", help="default: runs/comparison")
+    parser.add_argument("--dry-run", action="store_true", help="check all, list the runs and stop")
+    arguments, overrides = config_flags.parse(parser, argv)
+    if arguments.table and (arguments.config or arguments.methods):
+        raise UserError(
+            "--table chooses the config and the methods. Change keys with --config.KEY."
+        )
+    if not arguments.table and not (arguments.config and arguments.methods):
+        raise UserError("Give --config and --methods, or --table.")
+
+    # Imported late, so that --help is instant.
+    from omada_jax import results
+    from omada_jax.comparison.study import Study, studies_of_table
+    from omada_jax.runtime import cluster, files
+
+    cluster.use_compilation_cache()
+    workdir = files.absolute(arguments.workdir)
+    if arguments.table:
+        studies = studies_of_table(arguments.table, overrides, arguments.seeds, workdir)
+    else:
+        methods = [name.strip() for name in arguments.methods.split(",") if name.strip()]
+        studies = [Study.of(arguments.config, overrides, methods, arguments.seeds, workdir)]
+    for study in studies:
+        study.check(arguments.baseline)
+    for study in studies:
+        if arguments.dry_run:
+            for job in study.jobs:
+                finished = results.are_written(study.runs / job.name)
+                print(f"{'finished' if finished else 'to train'}  {job.name}")
+        else:
+            print(study.finish(arguments.baseline))
+    return 0

@@ -1,0 +1,81 @@
+"""The rows of a comparison, such as `mixup+ensemble=batch+mixup.alpha=1`, and their runs."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from ml_collections import ConfigDict
+
+from omada_jax.config.checks import check_config
+from omada_jax.config.defaults import default_config
+from omada_jax.config.loading import load_config, split_spec
+from omada_jax.errors import UserError
+from omada_jax.workdir import digest
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One run. Equal configs get equal names, so rows and comparisons share their runs."""
+
+    config: ConfigDict
+
+    @property
+    def name(self) -> str:
+        ensemble = self.config.ensemble
+        kind = "" if ensemble.kind == "none" else f"-{ensemble.kind}"
+        member = f"-member{ensemble.first_member}" if ensemble.first_member else ""
+        return f"{self.config.method}{kind}-seed{self.config.seed}{member}-{digest(self.config)}"
+
+    def members(self) -> list["Job"]:
+        """The single runs that a deep ensemble consists of, if they can be trained apart."""
+        ensemble = self.config.ensemble
+        if ensemble.kind != "deep" or self.config.camixup.gate_on == "ensemble":
+            return []
+        jobs = []
+        for member in range(ensemble.first_member, ensemble.first_member + ensemble.size):
+            config = copy.deepcopy(self.config)
+            config.ensemble.update(kind="none", first_member=member)
+            jobs.append(_job(config))
+        return jobs
+
+
+def _job(config: ConfigDict) -> Job:
+    if config.ensemble.kind == "none":
+        # It has no effect here, and would keep a single run from matching an ensemble's member.
+        config.ensemble.size = default_config().ensemble.size
+    return Job(config)
+
+
+def jobs_for(
+    spec: str, overrides: Mapping[str, str], methods: Sequence[str], seeds: int
+) -> dict[str, list[Job]]:
+    """Each row's runs, for `seeds` seeds from the config's own. Every config is checked."""
+    if seeds < 1:
+        raise UserError(f"--seeds must be 1 or more, not {seeds}.")
+    if not methods or len(set(methods)) < len(methods):
+        raise UserError("--methods needs one or more methods, each given once: base,mixup,omada.")
+    if "method" in overrides:
+        raise UserError("Name the methods with --methods, not --config.method.")
+    name, choices = split_spec(spec)
+    shared = [part for part in choices.split(",") if "=" in part]
+    rows = {}
+    for entry in methods:
+        method, *pairs = entry.split("+")
+        if not method or "=" in method:
+            raise UserError(
+                f"{entry!r} does not start with a method. Commas part the rows, and + joins a "
+                "row's settings: --methods base,mixup+ensemble=batch+mixup.alpha=1."
+            )
+        keys = [pair for pair in pairs if "." in pair.partition("=")[0]]
+        own = ",".join([method, *shared, *(pair for pair in pairs if pair not in keys)])
+        settings = {**overrides, **dict(pair.partition("=")[::2] for pair in keys)}
+        config = load_config(f"{name}:{own}", settings)
+        check_config(config)
+        rows[entry] = [_job(_with_seed(config, config.seed + offset)) for offset in range(seeds)]
+    return rows
+
+
+def _with_seed(config: ConfigDict, seed: int) -> ConfigDict:
+    config = copy.deepcopy(config)
+    config.seed = seed
+    return config

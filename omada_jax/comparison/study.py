@@ -1,0 +1,111 @@
+"""One comparison, from its rows to the files that it leaves."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from omada_jax.comparison import runner, statistics
+from omada_jax.comparison.entries import Job, jobs_for
+from omada_jax.comparison.published import TABLES
+from omada_jax.errors import unknown_choice
+from omada_jax.evaluation import Predictions
+from omada_jax.reports import comparison_tables as tables
+from omada_jax.reports.comparison_page import render_comparison
+from omada_jax.reports.terminal import as_text
+from omada_jax.runtime import files
+from omada_jax.workdir import read_record
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    rows: Mapping[str, Sequence[Job]]
+    runs: epath.Path  # Runs lie side by side, which is how they find each other's generators.
+    output: epath.Path
+    published: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        spec: str,
+        overrides: Mapping[str, str],
+        methods: Sequence[str],
+        seeds: int,
+        workdir: epath.Path,
+    ) -> "Study":
+        return cls(jobs_for(spec, overrides, methods, seeds), workdir / "runs", workdir)
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Seed by seed, so that a comparison cut short has every row for its first seeds."""
+        return [job for same_seed in zip(*self.rows.values(), strict=True) for job in same_seed]
+
+    def check(self, baseline: str | None) -> None:
+        if baseline and baseline not in self.rows:
+            raise unknown_choice("baseline", baseline, self.rows)
+        runner.check_data(self.jobs, self.runs)
+
+    def finish(self, baseline: str | None) -> str:
+        """Trains what is missing and writes the outputs. Returns a summary for the terminal."""
+        runner.train_missing(self.jobs, self.runs)
+        comparison = self._compare(baseline or next(iter(self.rows)))
+        results, differences = (
+            tables.results_table(comparison),
+            tables.differences_table(comparison),
+        )
+        for suffix, text in {
+            "md": f"{tables.as_markdown(results)}\n{tables.as_markdown(differences)}",
+            "tex": tables.as_latex(results),
+            "csv": tables.as_csv(comparison),
+            "html": render_comparison(comparison),
+        }.items():
+            files.write_bytes(self.output / f"comparison.{suffix}", text.encode())
+        files.write_json(self.output / "comparison.json", comparison)
+        if len(results) <= 5:
+            results = [list(column) for column in zip(*results, strict=True)]
+        return "\n".join(
+            [
+                f"\n{as_text(results)}\n",
+                *tables.verdicts(comparison),
+                f"\nComparison: {self.output / 'comparison.html'}",
+                f"Each run's report and figures: {self.runs}",
+            ]
+        )
+
+    def _compare(self, baseline: str) -> dict[str, Any]:
+        finished = {name: [self._read(job) for job in jobs] for name, jobs in self.rows.items()}
+        first = self.rows[baseline][0]
+        dataset = read_record(self.runs / first.name)["dataset"]
+        return {
+            "format_version": FORMAT_VERSION,
+            "dataset": {key: dataset[key] for key in ("name", "counts")},
+            "shift_source": finished[baseline][0].metrics.get("shift", {}).get("source"),
+            "seeds": [job.config.seed for job in self.rows[baseline]],
+            **statistics.compare(finished, baseline, first.config.evaluation.bins),
+            "published": dict(self.published),
+            "runs": {name: [job.name for job in jobs] for name, jobs in self.rows.items()},
+        }
+
+    def _read(self, job: Job) -> statistics.Finished:
+        folder = self.runs / job.name
+        return statistics.Finished(
+            metrics=files.read_json(folder / "metrics.json"),
+            test=Predictions(**files.read_arrays(folder / "predictions" / "test.npz")),  # type: ignore[arg-type]
+            seconds=sum(files.read_json(folder / "timing.json")["seconds"].values()),
+        )
+
+
+def studies_of_table(
+    table: str, overrides: Mapping[str, str], seeds: int, workdir: epath.Path
+) -> list[Study]:
+    studies = []
+    for name, part in TABLES[table].items():
+        settings = {**part.overrides, **overrides}
+        study = Study.of(part.config, settings, list(part.values), seeds, workdir)
+        studies.append(
+            dataclasses.replace(study, output=workdir / name, published=part.published())
+        )
+    return studies
