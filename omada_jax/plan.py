@@ -17,7 +17,7 @@ from omada_jax.config.checks import check_config
 from omada_jax.config.loading import with_defaults
 from omada_jax.errors import UserError
 from omada_jax.methods import find_method
-from omada_jax.runtime import artefacts, devices, files, loop
+from omada_jax.runtime import artefacts, devices, files, host, loop
 
 _logger = logging.getLogger(__name__)
 
@@ -97,6 +97,7 @@ def make_plan(
     config: ConfigDict, folder: epath.PathLike, dataset: data.Dataset | None = None
 ) -> Plan:
     """Checks the config, the folder and the data, the quickest first. Writes nothing there."""
+    host.keep_freed_memory()
     config, path = with_defaults(config).lock(), files.absolute(folder)
     check_config(config)
     workdir.check_config_matches(path, config)

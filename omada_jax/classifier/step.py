@@ -66,7 +66,7 @@ class Step:
 
         return jax.vmap(view)(jnp.arange(self.model.views), states)
 
-    def __call__(self, state: TrainState, examples: Examples) -> tuple[TrainState, jax.Array]:
+    def train_step(self, state: TrainState, examples: Examples) -> tuple[TrainState, jax.Array]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         augment_key, dropout_key = jax.random.split(key)
         batch = self.augment(state.augmentations, examples, augment_key)

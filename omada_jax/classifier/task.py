@@ -42,7 +42,7 @@ class ClassifierTask:
         optimiser = make_optimiser(config.train, self.evaluate_every)
         dtype = jnp.dtype(devices.compute_dtype(config.precision))
         self.pure_step = Step(model, stages, optimiser, dtype)
-        self._update = devices.parallel(self.pure_step.__call__, donate_first=True)
+        self._update = devices.parallel(self.pure_step.train_step, donate_first=True)
         self.predict = Predictor(model, config.evaluation.batch_size)
 
     def init(self) -> loop.State:

@@ -36,9 +36,10 @@ def main(argv: Sequence[str]) -> int:
     # Imported late, so that --help is instant.
     from omada_jax import results
     from omada_jax.comparison.study import Study, studies_of_table
-    from omada_jax.runtime import cluster, files
+    from omada_jax.runtime import files, host
 
-    cluster.use_compilation_cache()
+    host.keep_freed_memory()
+    host.use_compilation_cache()
     workdir = files.absolute(arguments.workdir)
     if arguments.table:
         studies = studies_of_table(arguments.table, overrides, arguments.seeds, workdir)

@@ -51,11 +51,12 @@ def parse(
 
 def start_jax(arguments: argparse.Namespace) -> None:
     """Must come before anything that touches a device."""
-    from omada_jax.runtime import cluster, devices
+    from omada_jax.runtime import cluster, devices, host
 
+    host.keep_freed_memory()
+    host.use_compilation_cache()
     address = (arguments.coordinator, arguments.processes, arguments.process_id)
     if arguments.distributed or any(part is not None for part in address):
         cluster.join(*address)
-    cluster.use_compilation_cache()
     if not devices.is_main_host():
         logging.getLogger("omada_jax").setLevel(logging.ERROR)

@@ -81,5 +81,7 @@ def small_config(choices: str, source: str = "") -> ConfigDict:
         classifier_weight=3.0,
         reconstruction_weight=30.0,
     )
+    # Paths arrive within about 100 steps. A small decoder makes noise of the codes far beyond.
+    config.attack.steps = 150
     config.runtime.checkpoint_seconds = 30.0
     return config

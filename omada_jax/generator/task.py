@@ -66,10 +66,15 @@ class GeneratorTask:
         adam = functools.partial(optax.adam, b1=config.adam_b1, b2=config.adam_b2)
         self._autoencoder_optimiser = adam(config.learning_rate)
         self._discriminator_optimiser = adam(config.discriminator_learning_rate)
-        self._update_all, self._update_discriminator = (
-            devices.parallel(functools.partial(self._update, everything), donate_first=True)
-            for everything in (True, False)
-        )
+
+        def update_all(state: GeneratorState, inputs: _Inputs) -> Any:
+            return self._update(True, state, inputs)
+
+        def update_discriminator(state: GeneratorState, inputs: _Inputs) -> Any:
+            return self._update(False, state, inputs)
+
+        self._update_all = devices.parallel(update_all, donate_first=True)
+        self._update_discriminator = devices.parallel(update_discriminator, donate_first=True)
         self._monitor = Generator(self.architecture)
 
     def init(self) -> loop.State:

@@ -19,7 +19,9 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1, groups: int = 1) 
         pairs = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
         return jnp.concatenate([convolve(part, weights, stride) for part, weights in pairs], -1)
     if devices.on_cpu() and (kernel.shape[0] == 1 or x.shape[-1] <= _FEW_CHANNELS):
-        return _patches(x, kernel.shape[0], stride) @ kernel.reshape(-1, kernel.shape[-1])
+        patches = _patches(x, kernel.shape[0], stride)
+        flat = _product(jax.lax.collapse(patches, 0, 3), jax.lax.collapse(kernel, 0, 3))
+        return flat.reshape(*patches.shape[:3], kernel.shape[-1])
     return plain_convolve(x, kernel, stride, groups)
 
 
@@ -33,6 +35,21 @@ def plain_convolve(x: jax.Array, kernel: jax.Array, stride: int, groups: int) ->
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=groups,
     )
+
+
+@jax.custom_vjp
+def _product(rows: jax.Array, weights: jax.Array) -> jax.Array:
+    return rows @ weights
+
+
+def _product_gradients(saved: tuple[jax.Array, jax.Array], above: jax.Array) -> tuple[Any, Any]:
+    # JAX's own rule takes the weights' gradient the other way round, and XLA then transposes
+    # all of `above` in memory, which takes longer than the product.
+    rows, weights = saved
+    return above @ weights.T, jax.lax.dot_general(rows, above, (((0,), (0,)), ((), ())))
+
+
+_product.defvjp(lambda rows, weights: (rows @ weights, (rows, weights)), _product_gradients)
 
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:

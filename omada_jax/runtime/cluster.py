@@ -1,7 +1,5 @@
 """Joining the other hosts of a pod or a cluster. Nothing is contacted unless asked for."""
 
-import os
-
 import jax
 
 from omada_jax.errors import UserError
@@ -32,11 +30,3 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             f"Could not join the other hosts: {error}\nOutside Cloud TPU, Slurm and MPI, give "
             "--coordinator, --processes and --process-id."
         ) from error
-
-
-def use_compilation_cache() -> None:
-    """Keeps compiled programs between runs, unless the user has chosen a place for them."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        jax.config.update("jax_compilation_cache_dir", os.path.join(home, "omada-jax", "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,33 @@
+"""Settings of this process that make runs faster, and change no result."""
+
+import ctypes
+import importlib.util
+import os
+import platform
+
+import jax
+
+# Parameters of glibc's mallopt.
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing a CPU step's scratch memory back to the system after each step.
+
+    Faulting those pages in again takes a fifth of the step. This works only before JAX has
+    started its threads, and is skipped where an accelerator may be used.
+    """
+    has_plugin = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    if platform.libc_ver()[0] == "glibc" and not has_plugin:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_ARENA_MAX, 1)  # The heaps of other arenas cannot grow past 64 MB.
+        mallopt(_MMAP_MAX, 0)
+        mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled programs between runs, unless the user has chosen a place for them."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        jax.config.update("jax_compilation_cache_dir", os.path.join(home, "omada-jax", "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
