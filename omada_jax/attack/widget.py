@@ -45,25 +45,25 @@ class PathWidget:
 
         def look(width: int) -> dict[str, Any]:
             return {
-                "layout": {"width": f"{width}px", "max_width": "95%"},
-                "style": {"description_width": "initial"},
+                "layout": {"width": f"{width}px", "max_width": "95%", "margin": "2px 12px 2px 0"},
+                "style": {"description_width": "44px"},
             }
 
-        self.source_class = widgets.Dropdown(options=classes, description="From", **look(190))
+        self.source_class = widgets.Dropdown(options=classes, description="From", **look(220))
         self.image = widgets.IntSlider(
-            1, min=1, description="Image", continuous_update=False, **look(300)
+            1, min=1, description="Image", continuous_update=False, **look(360)
         )
         self.goal = widgets.Dropdown(
             options=[("the class", "class"), ("the boundary with", "boundary")],
             description="To",
-            **look(190),
+            **look(220),
         )
-        self.target_class = widgets.Dropdown(options=classes, index=1, **look(150))
+        self.target_class = widgets.Dropdown(options=classes, index=1, **look(170))
         self.whole = widgets.Checkbox(description="Go on after arrival", indent=False, **look(170))
         self.position = widgets.IntSlider(
-            max=frames - 1, description="Along the path", readout=False, **look(600)
+            max=frames - 1, description="Path", readout=False, **look(590)
         )
-        play = widgets.Play(max=frames - 1, interval=120, show_repeat=False)
+        play = widgets.Play(max=frames - 1, interval=120, show_repeat=False, **look(130))
         widgets.jslink((play, "value"), (self.position, "value"))
         self.view = widgets.HTML()
         rows = (
@@ -122,6 +122,7 @@ class _Drawing:
         by_peak = np.argsort(-found.attack.soft_labels.max(axis=0))
         # The same rows all along the path, so that bars grow and shrink in place.
         self._classes = [*ends, *(int(k) for k in by_peak if k not in ends)][:_CLASSES_SHOWN]
+        self._name_width = min(12, 2 + max(len(found.class_names[k]) for k in self._classes))
         self._trails = ((found.mixup, ORANGE), (found.attack, BLUE))
         self._top_entropy = max(trail.entropy.max() for trail, _ in self._trails) or 1.0
         own = found.map_positions[np.isin(found.map_labels, ends)]
@@ -135,7 +136,7 @@ class _Drawing:
         share = mixup.progress[index]
         cards = (
             self._card(attack, index, "OMADA", f"step {attack.progress[index]}", BLUE),
-            self._card(mixup, index, "Mixup", f"{share:.0%} of the second image", ORANGE),
+            self._card(mixup, index, "Mixup", f"{share:.0%} target", ORANGE),
             self._map(index),
         )
         return (
@@ -163,7 +164,7 @@ class _Drawing:
         name = html.escape(self._found.class_names[label])
         return (
             '<div style="display:flex;align-items:center;gap:6px">'
-            f'<span title="{name}" style="width:72px;{_CLIPPED}">{name}</span>'
+            f'<span title="{name}" style="width:{self._name_width}ch;{_CLIPPED}">{name}</span>'
             '<span style="flex:1;background:#8882"><span style="display:block;height:10px;'
             f'width:{probability:.1%};background:{self._colour(label)}"></span></span>'
             f'<span style="width:38px;text-align:right">{probability:.0%}</span></div>'
