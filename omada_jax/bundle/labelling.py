@@ -48,7 +48,7 @@ def label_files(classifier: Classifier, paths: Sequence[Path], abstain_below: fl
             results = list(zip(chunk, pool.map(read, chunk), strict=True))
             labels.unreadable |= {path: why for path, why in results if isinstance(why, str)}
             good = [(path, image) for path, image in results if not isinstance(image, str)]
-            predicted = classifier.predict(np.stack([i for _, i in good])) if good else []
+            predicted = list(classifier.predict(np.stack([i for _, i in good]))) if good else []
             for (path, _), row in zip(good, predicted, strict=True):
                 # The threshold meets the figure as it is written, so the file agrees with itself.
                 figures = [float(f"{probability:.7g}") for probability in row]

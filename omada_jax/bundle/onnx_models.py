@@ -11,6 +11,7 @@ from etils import epath
 
 from omada_jax.bundle.onnx_graph import Graph, Port
 from omada_jax.bundle.onnx_tracing import trace
+from omada_jax.bundle.portable import jax_option
 from omada_jax.classifier.trained import Classifier
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions
@@ -23,9 +24,11 @@ _RAW_TOLERANCE = 1e-3
 _logger = logging.getLogger(__name__)
 
 
+# What JAX compiles here runs on a few rows, so compiling is nearly all of its time.
+@jax_option("jax_disable_most_optimizations", True)
 def write_classifier(classifier: Classifier, path: epath.Path) -> None:
     model, classes = classifier.model, len(classifier.class_names)
-    masks = [np.int32(number) for number in range(model.passes)] or [None]
+    masks: list[Any] = [np.int32(number) for number in range(model.passes)] or [None]
     members = [(variables, mask) for variables in classifier.weights for mask in masks]
 
     def member_logits(member: Any, images: jax.Array) -> jax.Array:
@@ -60,6 +63,7 @@ def write_classifier(classifier: Classifier, path: epath.Path) -> None:
         _logger.warning("Rounding moves the probabilities of %s by up to %.1g.", path.name, gap)
 
 
+@jax_option("jax_disable_most_optimizations", True)
 def write_generator(generator: Generator, folder: epath.Path) -> None:
     shape, variables = generator.architecture, generator.variables
     images = Port("images", np.uint8, ("batch", *shape.image_shape))

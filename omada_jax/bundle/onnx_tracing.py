@@ -46,7 +46,8 @@ def _walk(graph: Graph, closed: ClosedJaxpr, arguments: Sequence[Any]) -> list[A
 
     def read(variable: Any) -> Any:
         if isinstance(variable, Literal):
-            return np.asarray(variable.val, variable.aval.dtype)
+            kind: Any = variable.aval
+            return np.asarray(variable.val, kind.dtype)
         return values[variable]
 
     for eqn in _needed(closed):

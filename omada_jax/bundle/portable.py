@@ -13,8 +13,23 @@ from omada_jax.networks.operations import Conv, plain_convolve
 @contextlib.contextmanager
 def portable() -> Iterator[None]:
     """Plain convolutions instead of the CPU's rewrites, and full float32 on accelerators."""
-    with nn.intercept_methods(_plain_convolutions), jax.default_matmul_precision("highest"):
+    with (
+        nn.intercept_methods(_plain_convolutions),
+        jax.default_matmul_precision("highest"),
+        # By default each operation records the files that traced it, with the user's folders.
+        jax_option("jax_traceback_in_locations_limit", 0),
+    ):
         yield
+
+
+@contextlib.contextmanager
+def jax_option(name: str, value: object) -> Iterator[None]:
+    before = jax.config.values[name]
+    jax.config.update(name, value)
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)
 
 
 def _plain_convolutions(

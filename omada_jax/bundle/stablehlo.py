@@ -4,8 +4,7 @@ Each takes the arrays of an `.npz` file and then a batch. Weights are arguments 
 constants, so they are not stored once more and no size limit applies.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -23,7 +22,7 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 def classifier_program(classifier: Classifier) -> bytes:
     """(weights, uint8 images) to (calibrated probabilities, each member's logits)."""
     model = classifier.model
-    masks = [np.int32(number) for number in range(model.passes)] or [None]
+    masks: list[Any] = [np.int32(number) for number in range(model.passes)] or [None]
 
     # Under jit the network is traced and stored once, however many members call it.
     @jax.jit
@@ -64,18 +63,6 @@ def _serialise(
 
     shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in weights.items()}
     batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *row_shape), dtype)
-    with portable(), _without_source_paths():
+    with portable():
         exported = jax.export.export(jax.jit(predict), platforms=_PLATFORMS)(shapes, batch)
     return bytes(exported.serialize())
-
-
-@contextlib.contextmanager
-def _without_source_paths() -> Iterator[None]:
-    """By default each operation records the files that traced it, with the user's folders."""
-    option = "jax_traceback_in_locations_limit"
-    before = getattr(jax.config, option)
-    jax.config.update(option, 0)
-    try:
-        yield
-    finally:
-        jax.config.update(option, before)
