@@ -1,9 +1,12 @@
 import logging
 import os
+import sys
 
 import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+# Test programs are tiny, so compiling them takes far longer than running them.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ["NO_GCE_CHECK"] = "true"
 
 
@@ -11,6 +14,12 @@ os.environ["NO_GCE_CHECK"] = "true"
 def private_cache(tmp_path_factory):
     """Keeps decoded images and compiled programs out of the user's own cache."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    # Tests build the same small programs many times, also in child processes.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+    if jax := sys.modules.get("jax"):
+        jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 @pytest.fixture(autouse=True)

@@ -36,6 +36,11 @@ def set_size(config: ConfigDict, train_examples: int) -> int:
     return config.set_size or config.samples_per_path * train_examples
 
 
+def chunk_paths() -> int:
+    """How many paths are walked at once."""
+    return _PATHS_PER_DEVICE * jax.device_count()
+
+
 def build(
     config: ConfigDict, sampler: str, generator: Generator, train: Split
 ) -> tuple[OmadaSet, dict[str, float]]:
@@ -43,7 +48,7 @@ def build(
     size, per_path = set_size(config, len(train)), config.samples_per_path
     count = -(-size // per_path)
     sources = order.batch_rows((config.seed,), len(train), count, 0)
-    chunk = min(count, _PATHS_PER_DEVICE * jax.device_count())
+    chunk = min(count, chunk_paths())
 
     def attack(variables: Any, number: jax.Array, start: jax.Array, label: jax.Array) -> Any:
         target_key, sample_key = jax.random.split(

@@ -9,7 +9,7 @@
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -109,8 +109,19 @@ class Predictor:
 
     def __call__(self, copies: Sequence[Any], images: Any, one_pass: bool = False) -> np.ndarray:
         """`copies` are replicated variables. `one_pass` switches MC-dropout off."""
+        return _by_member([self._map(each, images) for each in self._passes(copies, one_pass)])
+
+    def queue(self, copies: Sequence[Any], images: Any) -> Callable[[], np.ndarray]:
+        """Starts the work without waiting. The function returned fetches the logits."""
+        parts = [self._map.queue(each, images) for each in self._passes(copies, one_pass=False)]
+        return lambda: _by_member([fetch() for fetch in parts])
+
+    def _passes(self, copies: Sequence[Any], one_pass: bool) -> list[tuple[Any, Any]]:
         masks: list[Any] = [None]
         if self._model.passes and not one_pass:
             masks = [devices.broadcast(np.int32(number)) for number in range(self._model.passes)]
-        parts = [self._map((variables, mask), images) for variables in copies for mask in masks]
-        return np.concatenate([part.swapaxes(0, 1) for part in parts])
+        return [(copy, mask) for copy in copies for mask in masks]
+
+
+def _by_member(parts: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([part.swapaxes(0, 1) for part in parts])

@@ -1,5 +1,6 @@
 """Classifier training as a task for the loop: batches in, validation after each epoch."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,39 +68,50 @@ class ClassifierTask:
         ]
         return tuple(state for state, _ in updated), {"loss": [loss for _, loss in updated]}
 
-    def evaluate(self, state: loop.State, step: int) -> tuple[loop.State, loop.Row]:
+    def evaluate(self, states: States, step: int) -> tuple[States, loop.Assessment]:
         validation, epoch = self._dataset.validation, step // self.evaluate_every
-        logits = self.predict([copy.variables for copy in state.device], validation.images)
-        if not np.isfinite(logits).all():
-            raise loop.diverged(self.name, step)
-        metrics = measure(Predictions(logits, validation.labels), self._config.evaluation.bins)
-        row: loop.Row = {"epoch": epoch}
-        row.update({f"validation_{key}": metrics[key] for key in ("accuracy", "nll", "ece")})
+        weights = [devices.snapshot(state.variables) for state in states]
+        fetch = self.predict.queue(weights, validation.images)
 
-        # Axes [copies, views, images, classes]; MC-dropout's passes are one view.
-        probs = special.softmax(logits.astype(np.float64), axis=-1)
-        probs = probs.reshape(self._model.copies, self._model.views, -1, *probs.shape[1:]).mean(2)
-        judged = probs
-        if self._config.camixup.gate_on == "ensemble":
-            judged = np.broadcast_to(probs.mean(axis=(0, 1)), probs.shape)
-        states, best, mixed = [], [], []
-        for index, (copy, kept) in enumerate(zip(state.device, state.host, strict=True)):
-            accuracy = np.mean(probs[index].mean(axis=0).argmax(axis=-1) == validation.labels)
-            if accuracy >= kept["accuracy"] - 1e-7:  # Stored as float32; a tie goes to the later.
-                kept = _best(devices.unreplicate(copy.variables), accuracy, epoch)
-            adapted, gates = self._adapt(copy.augmentations, judged[index])
-            states.append(copy.replace(augmentations=adapted))
-            best.append(kept)
-            mixed += gates
-        if mixed:
-            row["mixed"] = mixed
-        return loop.State(tuple(states), tuple(best)), row
+        @functools.cache
+        def predictions() -> tuple[np.ndarray, np.ndarray]:
+            """Logits, and probabilities [copies, views, images, classes]."""
+            logits = fetch()
+            if not np.isfinite(logits).all():
+                raise loop.diverged(self.name, step)
+            probs = special.softmax(logits.astype(np.float64), axis=-1)
+            by_view = probs.reshape(self._model.copies, self._model.views, -1, *probs.shape[1:])
+            return logits, by_view.mean(axis=2)  # MC-dropout's passes are one view.
 
-    def _adapt(self, replicated: Any, probs: np.ndarray) -> tuple[Any, list[list[float]]]:
-        """One copy's stage states for the next epoch, and the gates of the epoch just ended."""
-        if not jax.tree.leaves(replicated):
-            return replicated, []
-        states, labels = devices.unreplicate(replicated), self._dataset.validation.labels
+        mixed: list[list[float]] = []
+        if jax.tree.leaves(states[0].augmentations):
+            # The next step depends on these predictions, so an adaptive method must wait for them.
+            judged = predictions()[1]
+            if self._config.camixup.gate_on == "ensemble":
+                judged = np.broadcast_to(judged.mean(axis=(0, 1)), judged.shape)
+            adapted = [self._adapt(*pair) for pair in zip(states, judged, strict=True)]
+            states = tuple(state for state, _ in adapted)
+            mixed = [gate for _, gates in adapted for gate in gates]
+
+        def assess(best: tuple[Any, ...]) -> tuple[tuple[Any, ...], loop.Row]:
+            logits, probs = predictions()
+            metrics = measure(Predictions(logits, validation.labels), self._config.evaluation.bins)
+            row = {f"validation_{key}": metrics[key] for key in ("accuracy", "nll", "ece")}
+            right = probs.mean(axis=1).argmax(axis=-1) == validation.labels
+            accuracies = right.mean(axis=-1).astype(np.float32)
+            best = tuple(
+                _best(devices.unreplicate(variables), accuracy, epoch)
+                if accuracy >= kept["accuracy"]
+                else kept
+                for variables, accuracy, kept in zip(weights, accuracies, best, strict=True)
+            )
+            return best, {"epoch": epoch, **row, **({"mixed": mixed} if mixed else {})}
+
+        return states, assess
+
+    def _adapt(self, copy: TrainState, probs: np.ndarray) -> tuple[TrainState, list[list[float]]]:
+        """One copy, ready for the next epoch, and its gates in the epoch just ended."""
+        states, labels = devices.unreplicate(copy.augmentations), self._dataset.validation.labels
         adapted, gates = [], []
         for view, view_probs in enumerate(probs):
             own = jax.tree.map(lambda leaf, view=view: leaf[view], states)
@@ -108,10 +120,10 @@ class ClassifierTask:
             gates += [share.round(3).tolist() for share in shares if share is not None]
             adapted.append(tuple(stage.adapt(state, view_probs, labels) for stage, state in pairs))
         stacked = jax.tree.map(lambda old, *new: np.stack(new).astype(old.dtype), states, *adapted)
-        return devices.replicate(stacked), gates
+        return copy.replace(augmentations=devices.replicate(stacked)), gates
 
 
-def _best(variables: Any, accuracy: float, epoch: int) -> dict[str, Any]:
+def _best(variables: Any, accuracy: float | np.floating, epoch: int) -> dict[str, Any]:
     return {"variables": variables, "accuracy": np.float32(accuracy), "epoch": np.int32(epoch)}
 
 

@@ -19,7 +19,7 @@ def main(argv: Sequence[str]) -> int:
     config_flags.add_cluster_flags(parser)
     parser.add_argument("--workdir", help="a folder or a bucket; by default, one under runs/")
     parser.add_argument(
-        "--dry-run", "--dry_run", action="store_true", help="check all, print the plan and stop"
+        "--dry-run", "--dry_run", action="store_true", help="print the plan, estimate its time and memory, and stop"
     )
     parser.add_argument("--print-config", action="store_true", help="print every key and stop")
     arguments, overrides = config_flags.parse(parser, argv)
@@ -42,6 +42,10 @@ def main(argv: Sequence[str]) -> int:
     if devices.is_main_host():
         print(plan.describe(), flush=True)
     if arguments.dry_run:
+        if not (config.runtime.needs_accelerator and devices.on_cpu()):
+            from omada_jax.estimate import estimate
+
+            print(estimate(plan).describe())
         return 0
     metrics = pipeline.run(plan)
     if devices.is_main_host():

@@ -14,7 +14,7 @@ from omada_jax.data import Split
 from omada_jax.generator import spectral_norm
 from omada_jax.generator.diffaugment import diffaugment
 from omada_jax.generator.networks import Architecture, Autoencoder, Discriminator, Scores
-from omada_jax.generator.trained import Generator, to_signed
+from omada_jax.generator.trained import to_signed
 from omada_jax.networks.layers import Layers
 from omada_jax.runtime import devices, loop, order
 
@@ -75,7 +75,7 @@ class GeneratorTask:
 
         self._update_all = devices.parallel(update_all, donate_first=True)
         self._update_discriminator = devices.parallel(update_discriminator, donate_first=True)
-        self._monitor = Generator(self.architecture)
+        self._monitor = devices.RowMap(self._rebuild_and_classify, _MONITORED_IMAGES // 4)
 
     def init(self) -> loop.State:
         return loop.State(jax.jit(self._init)(jax.random.key(self._config.seed)), {})
@@ -92,15 +92,28 @@ class GeneratorTask:
             state, losses = update(state, devices.broadcast(inputs))
         return state, {name: [value] for name, value in losses.items()}
 
-    def evaluate(self, state: loop.State, step: int) -> tuple[loop.State, loop.Row]:
+    def evaluate(self, state: GeneratorState, step: int) -> tuple[GeneratorState, loop.Assessment]:
         """Watches reconstruction, since the losses alone do not show a collapsed encoder."""
         rows = np.sort(order.batch_rows((0,), len(self._train), _MONITORED_IMAGES, 0))
-        images, labels = self._train.images[rows], self._train.labels[rows]
-        self._monitor.use(devices.unreplicate(state.device.average))
-        z = self._monitor.encode(images)
-        error = np.abs(to_signed(self._monitor.decode(z)) - to_signed(images)).mean()
-        accuracy = np.mean(self._monitor.classify(z).argmax(axis=-1) == labels)
-        return state, {"reconstruction_error": float(error), "latent_accuracy": float(accuracy)}
+        fetch = self._monitor.queue(
+            state.average, self._train.images[rows], self._train.labels[rows]
+        )
+        return state, lambda host: (host, {name: float(x.mean()) for name, x in fetch().items()})
+
+    def _rebuild_and_classify(self, variables: Any, images: Any, labels: Any) -> dict[str, Any]:
+        outputs: Any = self._autoencoder.apply(variables, to_signed(images), Layers())
+        rebuilt, logits = outputs
+        return {
+            "reconstruction_error": jnp.abs(rebuilt - to_signed(images)).mean(axis=(1, 2, 3)),
+            "latent_accuracy": logits.argmax(axis=-1) == labels,
+        }
+
+    def draws(self, key_data: jax.Array, step: Any, turn: Any) -> tuple[jax.Array, jax.Array]:
+        """For the global batch: the encoder's noise and codes from the prior; and a spare key."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(key_data), step)
+        noise_key, spare_key = jax.random.split(jax.random.fold_in(key, turn))
+        shape = (2, self._config.batch_size, self._config.latent_size)
+        return jax.random.normal(noise_key, shape), spare_key
 
     def _init(self, key: jax.Array) -> GeneratorState:
         keys = jax.random.split(key, 4)
@@ -123,10 +136,8 @@ class GeneratorTask:
         self, params: Any, discriminator: Any, state: GeneratorState, inputs: _Inputs
     ) -> tuple[tuple[jax.Array, jax.Array], Any]:
         config, layers = self._config, self._layers
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-        noise_key, augment_key = jax.random.split(jax.random.fold_in(key, inputs.turn))
-        shape = (2, config.batch_size, config.latent_size)
-        noise, prior = devices.local_rows(jax.random.normal(noise_key, shape), axis=1)
+        normals, augment_key = self.draws(state.key, state.step, inputs.turn)
+        noise, prior = devices.local_rows(normals, axis=1)
         images = to_signed(devices.local_rows(inputs.images))
         variables = {**state.autoencoder, "params": params}
 

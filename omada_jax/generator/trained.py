@@ -21,21 +21,15 @@ def to_signed(images: Any) -> Any:
 class Generator:
     """Works on NumPy arrays of any length, across all devices."""
 
-    def __init__(self, architecture: Architecture, variables: Any = None):
-        self.architecture = architecture
+    def __init__(self, architecture: Architecture, variables: Any):
+        self.architecture, self.variables = architecture, variables
+        self.replicated = devices.replicate(variables)
         self._network = Autoencoder(architecture)
         self._encode = devices.RowMap(self.pure_encode, _BATCH_SIZE)
         self._decode = devices.RowMap(self.pure_decode, _BATCH_SIZE)
         self._classify = devices.RowMap(
             lambda variables, z: jax.nn.softmax(self.pure_logits(variables, z)), _BATCH_SIZE
         )
-        if variables is not None:
-            self.use(variables)
-
-    def use(self, variables: Any) -> None:
-        """Swaps the weights, and keeps the compiled programs."""
-        self.variables = variables
-        self.replicated = devices.replicate(variables)
 
     def encode(self, images: np.ndarray) -> np.ndarray:
         """The encoder's mean code for each uint8 image."""

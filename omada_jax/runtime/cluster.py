@@ -12,6 +12,8 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         raise UserError("Give all of --coordinator, --processes and --process-id, or none.")
     if processes is not None and process_id is not None and not 0 <= process_id < processes:
         raise UserError(f"--process-id must be from 0 to {processes - 1}, not {process_id}.")
+    # That service swallows SIGTERM. The training loop handles the signal itself.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         if coordinator is None:
             jax.distributed.initialize()

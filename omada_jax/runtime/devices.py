@@ -6,7 +6,7 @@ own rows with `local_rows`. Results therefore do not depend on the number of dev
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -96,6 +96,11 @@ def replicate(tree: Tree) -> Tree:
     return _place()(broadcast(tree))
 
 
+def snapshot(tree: Tree) -> Tree:
+    """A copy of a replicated tree that outlives the next step, which takes over its buffers."""
+    return _place()(tree)
+
+
 def unreplicate(tree: Tree) -> Tree:
     """One device's copy, as NumPy arrays."""
     return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
@@ -152,13 +157,18 @@ class RowMap:
         self._mapped = parallel(map_rows)
 
     def __call__(self, shared: Tree, *arrays: Any) -> Tree:
-        total = len(arrays[0])
+        return _join([unreplicate(part) for part in self._parts(shared, arrays)], len(arrays[0]))
+
+    def queue(self, shared: Tree, *arrays: Any) -> Callable[[], Tree]:
+        """Starts the work without waiting. The function returned fetches the result."""
+        parts = list(self._parts(shared, arrays))
+        return lambda: _join(unreplicate(parts), len(arrays[0]))
+
+    def _parts(self, shared: Tree, arrays: Sequence[Any]) -> Iterator[Tree]:
         size = self._per_device * jax.device_count()
-        parts = []
-        for start in range(0, total, size):
+        for start in range(0, len(arrays[0]), size):
             rows = [self._shard(np.asarray(array[start : start + size])) for array in arrays]
-            parts.append(unreplicate(self._mapped(shared, *rows)))
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:total], *parts)
+            yield self._mapped(shared, *rows)
 
     def _shard(self, rows: np.ndarray) -> np.ndarray:
         missing = self._per_device * jax.device_count() - len(rows)
@@ -166,3 +176,7 @@ class RowMap:
             rows = np.concatenate([rows, np.repeat(rows[-1:], missing, axis=0)])
         by_host = rows.reshape(jax.process_count(), -1, self._per_device, *rows.shape[1:])
         return by_host[jax.process_index()]
+
+
+def _join(parts: list[Tree], total: int) -> Tree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:total], *parts)

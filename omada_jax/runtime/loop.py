@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -20,12 +21,14 @@ from omada_jax.runtime import checkpoints, devices, files
 from omada_jax.runtime.monitor import Monitor
 
 _logger = logging.getLogger(__name__)
-# Losses are read this many steps late, so that the devices always have work queued.
+# Results are read this many steps late, so that the devices always have work queued.
 _STEPS_IN_FLIGHT = 4
 # Hosts must agree on when to save, and asking costs a round trip.
 _STEPS_BETWEEN_POLLS = 10
 
 Row = dict[str, Any]
+# Takes the host state, and returns the new one and a row for the history.
+Assessment = Callable[[Any], tuple[Any, Row]]
 
 
 class State(NamedTuple):
@@ -44,8 +47,8 @@ class Task(Protocol):
     def step(self, state: Any, step: int) -> tuple[Any, dict[str, list[jax.Array]]]:
         """Queues one update. Returns the device state, and replicated losses to average."""
 
-    def evaluate(self, state: State, step: int) -> tuple[State, Row]:
-        """Returns the state, which evaluation may adapt, and a row for the history."""
+    def evaluate(self, state: Any, step: int) -> tuple[Any, Assessment]:
+        """Queues an evaluation. Returns the device state, which it may adapt, and its host part."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,20 +86,17 @@ def run(task: Task, settings: Settings) -> Result:
         contextlib.closing(checkpoints.Writer(directory, start)) as writer,
         contextlib.closing(Monitor(settings.workdir, task.name, start, task.steps)) as monitor,
     ):
-        state = State(devices.replicate(state.device), state.host)
-        losses = _LossQueue(task.name, progress)
-        last_save = time.monotonic()
+        books = _Books(task.name, state.host, progress, writer, monitor)
+        backlog: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
+        device_state, last_save = devices.replicate(state.device), time.monotonic()
+        del state, stored
         for done in range(start + 1, task.steps + 1):
-            device_state, step_losses = task.step(state.device, done - 1)
-            state = State(device_state, state.host)
-            losses.put(done, step_losses)
-            monitor.advance()
+            device_state, losses = task.step(device_state, done - 1)
+            chores = [functools.partial(books.add_losses, done, losses)]
             last = done == task.steps
             if last or done % task.evaluate_every == 0:
-                losses.drain()
-                state, row = task.evaluate(state, done)
-                monitor.record(progress.add_row(done, row))
-                writer.raise_if_failed()
+                device_state, assessment = task.evaluate(device_state, done)
+                chores.append(functools.partial(books.add_row, done, assessment))
             stop = due = False
             if jax.process_count() == 1 or done % _STEPS_BETWEEN_POLLS == 0:
                 waited = time.monotonic() - last_save
@@ -104,20 +104,19 @@ def run(task: Task, settings: Settings) -> Result:
                     stop_request.is_set(), waited >= settings.checkpoint_seconds
                 )
             if last or stop or due:
-                losses.drain()
-                progress.seconds += time.monotonic() - last_save
+                kept = device_state if last or stop else devices.snapshot(device_state)
+                chores.append(functools.partial(books.save, done, kept))
                 last_save = time.monotonic()
-                snapshot = State(devices.unreplicate(state.device), state.host)
-                arrays = files.flatten(snapshot)
-                if not all(np.isfinite(array).all() for array in arrays.values()):
-                    raise diverged(task.name, done)
-                writer.save(checkpoints.Checkpoint(done, arrays, dataclasses.asdict(progress)))
+            backlog.extend((done, chore) for chore in chores)
+            while backlog and (last or stop or backlog[0][0] <= done - _STEPS_IN_FLIGHT):
+                backlog.popleft()[1]()
             if stop:
                 raise Stopped(
                     f"Stopped the {task.name} at step {done} of {task.steps}, and saved it. "
                     "Run the same command to resume."
                 )
-    return Result(snapshot, progress.history, progress.seconds)
+    final = State(devices.unreplicate(device_state), books.host_state)
+    return Result(final, progress.history, progress.seconds)
 
 
 def diverged(name: str, step: int) -> UserError:
@@ -136,34 +135,44 @@ class _Progress:
     steps_summed: int = 0
     seconds: float = 0.0
 
-    def add_row(self, step: int, row: Row) -> Row:
-        means = {name: total / self.steps_summed for name, total in self.loss_sums.items()}
-        self.loss_sums, self.steps_summed = {}, 0
-        self.history.append({"step": step, **means, **row})
-        return self.history[-1]
 
+@dataclasses.dataclass
+class _Books:
+    """The host's side of training. Called in the order of the steps, but a few steps late."""
 
-class _LossQueue:
-    """Adds up the losses of steps as they finish, and stops on one that is not finite."""
+    name: str
+    host_state: Any
+    progress: _Progress
+    writer: checkpoints.Writer
+    monitor: Monitor
+    counted_until: float = dataclasses.field(default_factory=time.monotonic)
 
-    def __init__(self, name: str, progress: _Progress):
-        self._name, self._progress = name, progress
-        self._waiting: collections.deque[tuple[int, Any]] = collections.deque()
+    def add_losses(self, step: int, losses: dict[str, list[jax.Array]]) -> None:
+        sums = self.progress.loss_sums
+        for name, values in devices.unreplicate(losses).items():
+            value = float(np.mean(values))
+            if not math.isfinite(value):
+                raise diverged(self.name, step)
+            sums[name] = sums.get(name, 0.0) + value
+        self.progress.steps_summed += 1
+        self.monitor.advance()
 
-    def put(self, step: int, losses: dict[str, list[jax.Array]]) -> None:
-        self._waiting.append((step, losses))
-        self.drain(leave=_STEPS_IN_FLIGHT)
+    def add_row(self, step: int, assessment: Assessment) -> None:
+        progress = self.progress
+        self.host_state, row = assessment(self.host_state)
+        means = {name: total / progress.steps_summed for name, total in progress.loss_sums.items()}
+        progress.loss_sums, progress.steps_summed = {}, 0
+        progress.history.append({"step": step, **dict(sorted(means.items())), **row})
+        self.monitor.record(progress.history[-1])
+        self.writer.raise_if_failed()
 
-    def drain(self, leave: int = 0) -> None:
-        sums = self._progress.loss_sums
-        while len(self._waiting) > leave:
-            step, losses = self._waiting.popleft()
-            for name, values in devices.unreplicate(losses).items():
-                value = float(np.mean(values))
-                if not math.isfinite(value):
-                    raise diverged(self._name, step)
-                sums[name] = sums.get(name, 0.0) + value
-            self._progress.steps_summed += 1
+    def save(self, step: int, device_state: Any) -> None:
+        arrays = files.flatten(State(devices.unreplicate(device_state), self.host_state))
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise diverged(self.name, step)
+        before, self.counted_until = self.counted_until, time.monotonic()
+        self.progress.seconds += self.counted_until - before
+        self.writer.save(checkpoints.Checkpoint(step, arrays, dataclasses.asdict(self.progress)))
 
 
 @contextlib.contextmanager

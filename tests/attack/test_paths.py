@@ -1,0 +1,80 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from omada_jax.attack import paths
+
+RNG = np.random.default_rng(0)
+WEIGHTS = RNG.normal(size=(6, 4)).astype(np.float32)
+BIAS = RNG.normal(size=4).astype(np.float32)
+
+
+def linear(z):
+    return z @ WEIGHTS + BIAS
+
+
+def numpy_path(z, target, steps, step_size):
+    path = [z.astype(np.float64)]
+    for _ in range(steps):
+        gradient = WEIGHTS @ (special.softmax(linear(path[-1])) - target)
+        path.append(path[-1] - step_size * np.sign(gradient))
+    return np.array(path)
+
+
+@pytest.mark.parametrize("target", [[0, 0, 1, 0], [0.5, 0, 0, 0.5]])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_attack_agrees_with_a_numpy_loop(target, seed):
+    start = np.random.default_rng(seed).normal(size=6).astype(np.float32)
+    path = paths.trace(linear, start, np.float32(target), 80, 0.01)
+    np.testing.assert_allclose(path, numpy_path(start, target, 80, 0.01), atol=1e-4)
+
+
+def test_paths_end_at_their_targets_with_no_ball_to_hold_them():
+    starts = RNG.normal(size=(50, 6)).astype(np.float32)
+
+    def ends(boundary):
+        target = paths.target_label(1, 3, boundary, 4)
+        return jax.vmap(lambda z: paths.trace(linear, z, target, 1000, 0.01)[-1])(starts)
+
+    at_boundary = special.softmax(linear(ends(True)), axis=-1)
+    np.testing.assert_allclose(at_boundary, np.tile([0, 0.5, 0, 0.5], (50, 1)), atol=0.03)
+    assert special.softmax(linear(ends(False)), axis=-1)[:, 3].min() > 0.999
+    assert np.abs(ends(False) - starts).max() > 5
+
+
+@pytest.mark.parametrize("sampler", paths.SAMPLERS)
+def test_sampled_steps_follow_the_samplers_distribution(sampler):
+    start, target = np.float32([1, -1, 0, 2, 0, 1]), np.float32([0, 1, 0, 0])
+    path = numpy_path(start, target, 30, 0.05)
+    entropies = stats.entropy(special.softmax(linear(path[1:]), axis=-1), axis=-1)
+    assert entropies.max() > 5 * entropies.min()
+    weights = entropies if sampler == "entropy" else np.ones(30)
+    drawn = paths.sample(jax.random.key(0), linear, start, target, 30, 0.05, sampler, 30_000)
+    counts = np.bincount(drawn.steps, minlength=31)
+    assert counts[0] == 0
+    assert stats.chisquare(counts[1:], 30_000 * weights / weights.sum()).pvalue > 0.001
+    np.testing.assert_allclose(drawn.latents, path[np.asarray(drawn.steps)], atol=1e-4)
+    np.testing.assert_allclose(drawn.end, path[-1], atol=1e-4)
+
+
+def test_memory_does_not_grow_with_the_steps():
+    def temporary_bytes(steps):
+        def attack(start):
+            return paths.sample(jax.random.key(0), linear, start, BIAS, steps, 0.01, "entropy", 2)
+
+        compiled = jax.jit(jax.vmap(attack)).lower(np.zeros((64, 6), np.float32)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert 0 < temporary_bytes(10_000) == temporary_bytes(10)
+
+
+def test_targets_avoid_the_source_and_split_as_configured():
+    draw = functools.partial(paths.draw_target, source=2, num_classes=5, boundary_fraction=0.25)
+    targets = np.asarray(jax.vmap(draw)(jax.random.split(jax.random.key(0), 4000)))
+    np.testing.assert_allclose(targets.sum(axis=-1), 1)
+    assert set(targets[:, 2]) == {0, 0.5}
+    assert stats.binomtest(int((targets[:, 2] > 0).sum()), 4000, 0.25).pvalue > 0.001
+    assert stats.chisquare((targets[:, [0, 1, 3, 4]] > 0).sum(axis=0)).pvalue > 0.001

@@ -1,0 +1,135 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import omada_jax
+from omada_jax.commands import main
+from omada_jax.comparison import runner, statistics
+from omada_jax.comparison.entries import jobs_for
+from omada_jax.comparison.study import studies_of_table
+from omada_jax.evaluation import Predictions, summarise
+from omada_jax.reports import comparison_tables as tables
+from omada_jax.reports.comparison_page import render_comparison
+from omada_jax.runtime import files
+from omada_jax.workdir import lock
+from tests.support import TINY, logits_of, tiny_config
+
+DEEP = "camixup+ensemble=deep"
+
+
+def compare(workdir, *flags):
+    return main(["compare", f"--config={TINY}", f"--workdir={workdir}", *flags])
+
+
+@pytest.fixture(scope="module")
+def workdir(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("comparison")
+    assert compare(folder, "--methods", f"camixup,{DEEP}", "--seeds", "2") == 0
+    return folder
+
+
+def runs_of(workdir, row):
+    names = json.loads((workdir / "comparison.json").read_text())["runs"][row]
+    return [workdir / "runs" / name for name in names]
+
+
+def test_the_outputs_hold_the_runs_figures(workdir):
+    found = json.loads((workdir / "comparison.json").read_text())["methods"][DEEP]["nll_scaled"]
+    values = [
+        omada_jax.open_run(run).metrics["test_scaled"]["nll"] for run in runs_of(workdir, DEEP)
+    ]
+    assert values[0] != values[1]
+    assert found == {"mean": np.mean(values), "std": np.std(values, ddof=1), "values": values}
+    rows = csv.DictReader((workdir / "comparison.csv").read_text().splitlines())
+    (row,) = [row for row in rows if (row["method"], row["metric"]) == (DEEP, "nll_scaled")]
+    assert float(row["mean"]) == pytest.approx(found["mean"])
+    for suffix in ("md", "tex", "html"):
+        assert f"{found['mean']:.3f}" in (workdir / f"comparison.{suffix}").read_text()
+
+
+def test_an_ensemble_of_shared_members_equals_one_trained_whole(workdir, tmp_path):
+    assert len(list(workdir.glob("runs/*/tensorboard"))) == 4, "two members for each seed"
+    omada_jax.train(tiny_config("camixup,ensemble=deep", seed=1), tmp_path)
+    np.testing.assert_array_equal(logits_of(runs_of(workdir, DEEP)[1]), logits_of(tmp_path))
+
+
+def test_finished_runs_are_not_trained_again(workdir, monkeypatch):
+    monkeypatch.setattr(runner, "pipeline", None)
+    assert compare(workdir, "--methods", f"{DEEP},camixup", "--seeds", "2") == 0
+
+
+def test_a_run_held_elsewhere_is_left_until_last(tmp_path, monkeypatch):
+    held, free = jobs_for(TINY, {}, ["base"], 2)["base"]
+    runs, finished = files.absolute(tmp_path), []
+    monkeypatch.setattr(runner.pipeline, "run", lambda plan: finished.append(plan.workdir.name))
+    monkeypatch.setattr(runner.results, "are_written", lambda folder: folder.name in finished)
+    other_machine = lock(runs / held.name)
+    other_machine.__enter__()
+    monkeypatch.setattr(runner.time, "sleep", lambda _: other_machine.__exit__(None, None, None))
+    runner.train_missing([held, free], runs)
+    assert finished == [free.name, held.name]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--methods=base,omda", "Unknown method"),
+        ("--methods=base,base", "given once"),
+        ("--methods=mixup,ensemble=deep", "+ joins"),
+        ("--methods=base --baseline=mixup", "Unknown baseline"),
+        ("--methods=base --seeds=0", "1 or more"),
+        ("--methods=base,mixup+data.split_seed=1", "different test images"),
+        ("--table=omada", "--table chooses"),
+    ],
+)
+def test_mistakes_are_named_before_any_work(flags, message, tmp_path, capsys):
+    assert compare(tmp_path, *flags.split()) == 1
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("table", ["omada", "camixup"])
+def test_every_published_row_has_a_run(table, tmp_path):
+    for study in studies_of_table(table, {}, 1, files.absolute(tmp_path)):
+        assert [job.config.method for job in study.jobs] == list(study.published)
+
+
+def test_over_seeds_alone_the_interval_is_scipys_paired_one():
+    first, second = np.random.default_rng(0).normal(size=(2, 5))
+    expected = stats.ttest_rel(first, second).confidence_interval()
+    assert statistics.paired_interval(first - second) == pytest.approx(list(expected))
+    assert statistics.paired_interval(np.ones(1)) is None
+
+
+def simulated(sharpness, seeds=(0, 1, 2)):
+    """Runs whose logits are the true ones, times `sharpness`, with a little noise."""
+    rng = np.random.default_rng(0)
+    true = 2 * rng.normal(size=(600, 3))
+    labels = rng.multinomial(1, special.softmax(true, axis=-1)).argmax(axis=-1)
+    noisy = [true + 0.1 * np.random.default_rng(100 + s).normal(size=true.shape) for s in seeds]
+    tests = [Predictions(sharpness * logits, labels) for logits in noisy]
+    return [statistics.Finished(summarise(t, t, bootstrap=0), t, 1.0) for t in tests]
+
+
+def test_verdicts_and_names_stay_text():
+    name = "=<b>a_b|c&</b>"
+    rows = {"base": simulated(1), "twin": simulated(1, seeds=(3, 4, 5)), name: simulated(3)}
+    comparison = statistics.compare(rows, "base", 15)
+    verdicts = {
+        row: [found[metric]["verdict"] for metric in ("accuracy", "ece", "nll", "nll_scaled")]
+        for row, found in comparison["differences"].items()
+    }
+    none = "no clear difference"
+    assert verdicts == {"twin": [none] * 4, name: [none, "worse", "worse", none]}
+
+    comparison |= {"published": {"base": {"accuracy": 0.9123}}, "seeds": [0], "shift_source": None}
+    comparison["dataset"] = {"name": name, "counts": {"train": 1, "test": 600}}
+    table = tables.results_table(comparison)
+    assert table[2][:2] == ["base, published", "91.23"]
+    assert "<b>" not in render_comparison(comparison)
+    assert r"=\<b\>a_b\|c&" in tables.as_markdown(table)
+    assert r"a\_b$|$c\&" in tables.as_latex(table)
+    assert f"'{name}" in tables.as_csv(comparison)

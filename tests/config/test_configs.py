@@ -1,0 +1,111 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from omada_jax.commands import main
+from omada_jax.config import default_config, load_config
+from omada_jax.config.checks import check_config
+from omada_jax.config.loading import bundled_configs, flatten
+from omada_jax.methods import METHODS
+from omada_jax.networks import NETWORKS
+from omada_jax.runtime import devices
+
+
+@pytest.mark.parametrize("name", bundled_configs())
+def test_every_method_and_network_makes_a_valid_config(name):
+    assert load_config(name).method == "omada"
+    for choices in [*METHODS, *(f"camixup,ensemble=batch,net={net}" for net in NETWORKS)]:
+        check_config(load_config(f"{name}:{choices}"))
+
+
+@pytest.mark.parametrize(
+    ("choices", "expected"),
+    [
+        ("omada,net=densenet", (1e-4, 300, [150, 255], 64, 0.1, False)),
+        ("omada,net=wrn", (5e-4, 200, [60, 120, 160], 128, 0.1, False)),
+        ("mixup,net=vgg", (1e-4, 160, [80, 120], 128, 0.1, False)),
+        ("std_aug,net=resnext", (5e-4, 300, [150, 255], 128, 0.1, True)),
+        ("camixup,ensemble=deep", (6e-4, 200, [60, 120, 160], 128, 0.2, True)),
+        ("mixup,ensemble=batch,recipe=camixup", (6e-4, 250, [100, 200, 225], 128, 0.2, True)),
+    ],
+)
+def test_the_sources_recipes(choices, expected):
+    config = load_config(f"cifar100:{choices}")
+    train = config.train
+    drops = [round(fraction * train.epochs) for fraction in train.milestones]
+    found = train.weight_decay, train.epochs, drops, train.batch_size, train.decay
+    assert (*found, config.augment.standard) == expected
+
+
+def test_setting_a_key_is_the_same_as_making_the_choice():
+    by_keys = load_config("cifar10", {"method": "manifold_mixup", "model.net": "vgg"})
+    assert by_keys == load_config("cifar10:manifold_mixup,net=vgg")
+    assert by_keys.mixup.alpha == 2
+
+
+def test_values_take_the_type_of_their_key():
+    given = {"train.milestones": "(0.5,)", "generator.steps": "1e3", "train.nesterov": "False"}
+    flat = flatten(load_config("digits", {**given, "mixup.alpha": "1"}))
+    assert [flat[key] for key in given] == [(0.5,), 1000, False]
+    assert isinstance(flat["generator.steps"], int) and isinstance(flat["mixup.alpha"], float)
+
+
+def test_other_data_switches_off_the_configs_own_downloads():
+    assert load_config("cifar10").data.ood_source == "tfds:svhn_cropped"
+    assert load_config("cifar10", {"data.source": "mine.npz"}).data.ood_source == ""
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--config=digit", "Did you mean 'digits'"),
+        ("--config=configs/nothing.py", "cifar100, digits"),
+        ("--config=digits:omda", "Valid choices: base, std_aug"),
+        ("--config=digits:base,net=resnet", "Did you mean 'resnext'"),
+        ("--config=digits:base,mixup", "not a pair"),
+        ("--config=digits:base,members=3", "net, ensemble"),
+        ("--config=digits --config.train.epoch=3", "Did you mean 'train.epochs'"),
+        ("--config=digits --config.train=3", "train.batch_size"),
+        ("--config=digits --config.seed.value=3", "Unknown config key"),
+        ("--config=digits --config.train.epochs=2.5", "a whole number"),
+        ("--config=digits --config.train.epochs", "needs a value"),
+        ("--config=digits --config.train.epochs=0", "above 0"),
+        ("--config=digits --config.mixup.alpha=nan", "a number"),
+        ("--config=digits --config.train.milestones=60,120", "fractions of the run"),
+        ("--config=digits --config.data.source=nowhere", "nowhere"),
+        ("--config=small", "needs data"),
+        ("--config=digits:base,std_aug=true", "use the method std_aug"),
+        ("--config=digits:ceda --config.train.batch_size=30", "multiple"),
+        ("--config=digits:base,ensemble=deep --config.ensemble.size=1", "2 or more"),
+        ("--config=digits:base,ensemble=dropout --config.ensemble.dropout_rate=0", "above 0"),
+        ("--config=digits:base,net=wrn --config.model.depth=11", "6n + 4"),
+        ("--config=digits --coordinator=127.0.0.1:1", "or none"),
+    ],
+)
+def test_mistakes_are_named_before_any_work(flags, message, tmp_path, capsys):
+    assert main(["train", f"--workdir={tmp_path / 'run'}", *flags.split()]) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_batch_that_does_not_divide_is_refused_with_sizes_that_do(monkeypatch):
+    monkeypatch.setattr(devices.jax, "device_count", lambda: 8)
+    with pytest.raises(ValueError, match="Use 48 or 56"):
+        check_config(load_config("digits", {"train.batch_size": 50}))
+
+
+def test_the_papers_config_warns_on_a_cpu_and_a_dry_run_writes_nothing(tmp_path, capsys):
+    flags = ["--config=cifar100", "--config.data.source=digits", "--dry-run"]
+    assert main(["train", f"--workdir={tmp_path / 'run'}", *flags]) == 0
+    shown = capsys.readouterr()
+    assert "small.py" in shown.err
+    assert "paths of 1,000 steps" in shown.out and "200 epochs" in shown.out
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_docs_name_every_key():
+    docs = Path(__file__).parents[2] / "docs"
+    text = "".join(page.read_text(encoding="utf-8") for page in docs.glob("*.md"))
+    named = set(re.findall(r"[\w.]*\w", text))
+    assert [key for key in flatten(default_config()) if key not in named] == []

@@ -1,0 +1,117 @@
+"""What the training tests share."""
+
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from omada_jax import data
+from omada_jax.attack.omada_set import OmadaSet
+from omada_jax.classifier.model import Inputs, Model
+from omada_jax.classifier.task import ClassifierTask
+from omada_jax.config import load_config
+from omada_jax.methods import Ingredients, build_augmentations
+from omada_jax.runtime import devices, files, loop
+
+TINY = str(Path(__file__).with_name("tiny.py"))
+
+
+class Shallow(nn.Module):
+    """Every kind of layer and every mixing site, at the least cost to compile."""
+
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, layers):
+        x = layers.site(1, layers.norm_relu(layers.conv(2, size=1)(layers.site(0, x))))
+        x = layers.site(2, layers.dropout(x.reshape(len(x), -1)))
+        return layers.dense(self.num_classes)(x)
+
+
+def tiny_config(choices="", **overrides):
+    """`train__epochs=2` sets `train.epochs`."""
+    settings = {key.replace("__", "."): value for key, value in overrides.items()}
+    return load_config(f"{TINY}:{choices}", settings)
+
+
+def random_set(dataset, size=40):
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(size, *dataset.image_shape), dtype=np.uint8)
+    labels = rng.dirichlet(np.ones(dataset.num_classes), size).astype(np.float32)
+    return OmadaSet(images, labels, np.arange(size), np.ones(size, np.int32))
+
+
+def shallow_task(config):
+    dataset = data.load(config.data)
+    model = Model.from_config(config, Inputs.of(dataset.train.images, dataset.num_classes))
+    model = Model(**{**vars(model), "network": Shallow(dataset.num_classes)})
+    stages = build_augmentations(Ingredients(config, dataset, random_set(dataset)))
+    return ClassifierTask(config, dataset, model, stages)
+
+
+def run_loop(task, folder, checkpoint_seconds=1000):
+    return loop.run(task, loop.Settings(files.absolute(folder), checkpoint_seconds))
+
+
+def train_in_memory(task):
+    """The loop without its checkpoints and logs."""
+    state, host = task.init()
+    state = devices.replicate(state)
+    for step in range(task.steps):
+        state, _ = task.step(state, step)
+        if (step + 1) % task.evaluate_every == 0:
+            state, assess = task.evaluate(state, step + 1)
+            host, _ = assess(host)
+    return loop.State(devices.unreplicate(state), host)
+
+
+def assert_trees_equal(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Collects JAX's log line for each program that it lowers."""
+    lines = []
+    handler = logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logger = logging.getLogger("jax")
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [handler], False
+    try:
+        with jax.log_compiles():
+            yield lambda name: sum(line.startswith(f"Compiling jit({name})") for line in lines)
+    finally:
+        logger.handlers, logger.propagate = before
+
+
+def start(choices, workdir, *flags, devices=1, **options):
+    """`python -m omada_jax.main` on the tiny config, in a process of its own."""
+    command = [sys.executable, "-m", "omada_jax.main", f"--config={TINY}:{choices}"]
+    return subprocess.Popen(
+        [*command, f"--workdir={workdir}", *flags],
+        env={**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def logits_of(workdir):
+    return np.load(Path(workdir, "predictions", "test.npz"))["logits"]
