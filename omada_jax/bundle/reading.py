@@ -85,10 +85,6 @@ class Bundle:
             images = list_images(os.fspath(images))
         if len(images) and isinstance(images[0], str | os.PathLike):
             return np.stack([read_image(file, self.preprocessing) for file in images])
-        shape: tuple[int, ...] = getattr(images, "shape", ())
-        # One image would otherwise pass for a batch of thin grey ones.
-        if len(shape) == 3 and shape[-1] in (1, 3, 4) and shape[1:] != self.preprocessing.shape[:2]:
-            raise UserError(f"An array of shape {shape} is one image. Give a batch: image[None].")
         return images
 
     def _part(self, name: str, how: str) -> dict[str, Any]:

@@ -45,6 +45,10 @@ class Classifier:
         """Each member's logits, [members, images, classes], without the temperature."""
         if not len(images):
             raise UserError("There are no images to predict.")
+        shape: tuple[int, ...] = getattr(images, "shape", ())
+        # One image would otherwise pass for a batch of thin grey ones.
+        if len(shape) == 3 and shape[-1] in (1, 3, 4) and shape[1:] != self.preprocessing.shape[:2]:
+            raise UserError(f"An array of shape {shape} is one image. Give a batch: image[None].")
         return self._predictor(self._replicated, conform(images, self.preprocessing))
 
     def predict(self, images: np.ndarray) -> np.ndarray:

@@ -19,7 +19,10 @@ def main(argv: Sequence[str]) -> int:
     config_flags.add_cluster_flags(parser)
     parser.add_argument("--workdir", help="a folder or a bucket; by default, one under runs/")
     parser.add_argument(
-        "--dry-run", "--dry_run", action="store_true", help="print the plan, estimate its time and memory, and stop"
+        "--dry-run",
+        "--dry_run",
+        action="store_true",
+        help="print the plan, estimate its time and memory, and stop",
     )
     parser.add_argument("--print-config", action="store_true", help="print every key and stop")
     arguments, overrides = config_flags.parse(parser, argv)

@@ -66,7 +66,7 @@ def small_config(choices: str, source: str = "") -> ConfigDict:
         epochs=30, batch_size=64, nesterov=True, schedule="cosine", warmup_epochs=1.0
     )
     config.generator.update(
-        steps=2500,
+        steps=2000,
         latent_size=32,
         channels=32,
         multipliers=(1, 2),

@@ -8,6 +8,7 @@ written once.
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -72,10 +73,11 @@ class Layers:
         if self.dropout_keys is None or not self.dropout_rate:
             return x
         layer, keep = next(self._dropouts), 1 - self.dropout_rate
+        flat = (math.prod(x.shape[1:]),)  # Drawn flat, it compiles several times faster.
         kept = jax.vmap(
-            lambda key: jax.random.bernoulli(jax.random.fold_in(key, layer), keep, x.shape[1:])
+            lambda key: jax.random.bernoulli(jax.random.fold_in(key, layer), keep, flat)
         )(self.dropout_keys)
-        return x * (kept / keep).astype(x.dtype)
+        return x * (kept.reshape(-1, *x.shape[1:]) / keep).astype(x.dtype)
 
     def _for_members(self, layer: Callable[..., nn.Module], bias: bool) -> nn.Module:
         if self.members == 1:

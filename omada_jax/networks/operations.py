@@ -95,9 +95,22 @@ def _windows(x: jax.Array) -> jax.Array:
     return x.reshape(batch, height // 2, 2, width // 2, 2, channels)
 
 
+@jax.custom_jvp
 def max_pool(x: jax.Array) -> jax.Array:
     # `nn.max_pool` has a gradient that takes longer on a CPU than the rest of a small network.
     return _windows(x).max(axis=(2, 4))
+
+
+@max_pool.defjvp
+def _follow_the_maximum(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
+    # JAX's rule for `max` divides by the number of entries that equal the result. That is zero,
+    # and the gradient NaN, when XLA computes the entries a second time with other rounding.
+    x, tangent = _windows(*primals), _windows(*tangents)
+    for axis in (2, 3):
+        first, second = jnp.unstack(x, axis=axis)
+        x = jnp.maximum(first, second)
+        tangent = jnp.where(first >= second, *jnp.unstack(tangent, axis=axis))
+    return x, tangent
 
 
 def average_pool(x: jax.Array) -> jax.Array:

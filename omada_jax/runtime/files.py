@@ -88,7 +88,9 @@ def unflatten_like(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 
 
 def check_format(found: Any, newest: int, path: epath.PathLike) -> None:
-    if not isinstance(found, int) or found > newest:
+    if not isinstance(found, int):
+        raise UserError(f"{path} is damaged: its format version is {found!r}, not a whole number.")
+    if found > newest:
         raise UserError(
             f"{path} has format version {found}, and this release reads up to {newest}. "
             "Upgrade omada-jax."

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -111,3 +112,10 @@ def test_dropout_keeps_the_mean_and_draws_anew_for_each_layer():
     assert np.mean(first == 0) == pytest.approx(0.3, abs=0.02)
     assert first.mean() == pytest.approx(1, abs=0.02)
     assert np.mean((first == 0) & (second == 0)) == pytest.approx(0.09, abs=0.02)
+
+
+def test_max_pool_has_the_gradient_of_flaxs():
+    x = jax.random.normal(jax.random.key(0), (2, 6, 4, 3))
+    ours = jax.grad(lambda x: jnp.sin(operations.max_pool(x)).sum())(x)
+    expected = jax.grad(lambda x: jnp.sin(nn.max_pool(x, (2, 2), (2, 2))).sum())(x)
+    np.testing.assert_allclose(ours, expected, atol=1e-6)
