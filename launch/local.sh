@@ -49,8 +49,7 @@ trap 'signal_all TERM' TERM INT HUP
 
 for ((id = 0; id < processes; id++)); do
   if $gpus; then devices=JAX_LOCAL_DEVICE_IDS=$id; else devices=JAX_PLATFORMS=cpu; fi
-  # JAX's preemption service would swallow a SIGTERM that comes before the first step.
-  command=(env "$devices" JAX_ENABLE_PREEMPTION_SERVICE=false "$PYTHON" -m omada_jax train "$@"
+  command=(env "$devices" "$PYTHON" -m omada_jax train "$@"
     "--coordinator=127.0.0.1:$port" "--processes=$processes" "--process-id=$id")
   if $PRINT; then
     echo "$(quoted "${command[@]}") &"

@@ -12,8 +12,6 @@ fi
 restarts=$1
 shift
 
-# JAX's preemption service would swallow a SIGTERM that comes before the first step.
-export JAX_ENABLE_PREEMPTION_SERVICE=false
 # A task that has stopped must not take down the one that is still saving.
 step=(srun --kill-on-bad-exit=0 --wait=240 "--cpus-per-task=${SLURM_CPUS_PER_TASK:-1}" "$@")
 if $print; then

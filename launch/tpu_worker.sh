@@ -36,8 +36,7 @@ install() {
 }
 
 start() {
-  # JAX's preemption service would swallow a SIGTERM that comes before the first step.
-  local training=(env JAX_ENABLE_PREEMPTION_SERVICE=false "$python" -m omada_jax train "$@")
+  local training=("$python" -m omada_jax train "$@")
   if $print; then
     perform "${training[@]}"
   elif running; then

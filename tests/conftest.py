@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_PLATFORMS"] = os.environ.get("OMADA_TEST_PLATFORM", "cpu")
 # Test programs are tiny, so compiling them takes far longer than running them.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ["NO_GCE_CHECK"] = "true"

@@ -6,6 +6,7 @@ from omada_jax.config import small_config
 def get_config(choices=""):
     config = small_config(choices, source="digits")
     config.data.update(train_examples=96, validation_examples=50, test_examples=53)
+    config.precision = "float32"
     config.model.width = 2
     config.ensemble.update(size=2, passes=3)
     config.train.update(epochs=3, batch_size=16)
