@@ -40,7 +40,11 @@ def bar_chart(comparison: tables.Comparison, metric: str) -> bytes:
         mean, std = (
             [row[name][part] * column.scale for row in rows.values()] for part in ("mean", "std")
         )
-        axes.barh(places, mean, height, xerr=std, color=colour, label=label, ecolor="#111827")
+        if metric.endswith(("accuracy", "auroc")):
+            # Bars must start at zero, and would hide differences of a point.
+            axes.errorbar(mean, places, xerr=std, fmt="o", color=colour)
+        else:
+            axes.barh(places, mean, height, xerr=std, color=colour, label=label, ecolor="#111827")
         floors = [comparison["noise_floor"][row].get(name) for row in rows]
         if all(floors):
             levels = [floor["mean"] * column.scale for floor in floors]
