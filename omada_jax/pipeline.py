@@ -64,11 +64,11 @@ def _train(plan: Plan, draw: bool) -> tuple[ClassifierTask, loop.Result, results
 def _prepare_omada(plan: Plan, draw: bool) -> results.Omada:
     generator, training = obtain_generator(plan)
     quality = assess(generator, plan.dataset.validation)
-    for problem in quality["problems"]:
+    if quality["problems"]:
         _logger.warning(
             "%s Training on it is unlikely to help. See %s; more generator.steps or a "
             "generator.reconstruction_weight of about 30 often mend it.",
-            problem,
+            " ".join(quality["problems"]),
             plan.workdir / "figures" / "reconstructions.png",
         )
 

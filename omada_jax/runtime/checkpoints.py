@@ -63,6 +63,7 @@ class Writer:
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         with self._explaining_failure():
             self._manager = ocp.CheckpointManager(directory, options=options)
+        logging.getLogger("absl").addFilter(_not_a_traceback)
 
     def save(self, checkpoint: Checkpoint) -> None:
         record = {
@@ -82,8 +83,11 @@ class Writer:
 
     def close(self) -> None:
         """Waits for the save in progress."""
-        with self._explaining_failure():
-            self._manager.close()
+        try:
+            with self._explaining_failure():
+                self._manager.close()
+        finally:
+            logging.getLogger("absl").removeFilter(_not_a_traceback)
 
     @contextlib.contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -96,6 +100,11 @@ class Writer:
                 f"Could not save a checkpoint in {self._directory}: {cause}. Earlier checkpoints "
                 "are kept. Put that right and run the same command to resume."
             ) from error
+
+
+def _not_a_traceback(record: logging.LogRecord) -> bool:
+    """Each of Orbax's threads logs a failed save at length. `Writer` raises it once."""
+    return not record.exc_info
 
 
 def _steps(directory: epath.Path) -> list[int]:

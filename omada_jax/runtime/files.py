@@ -21,6 +21,10 @@ def is_local(path: epath.PathLike) -> bool:
 def absolute(path: epath.PathLike) -> epath.Path:
     if is_local(path):
         return epath.Path(os.path.abspath(os.path.expanduser(path)))
+    if not os.fspath(path).startswith("gs://"):
+        raise UserError(f"{path} is neither a local folder nor a gs:// bucket.")
+    # If TensorFlow is installed, epath would load it to reach the bucket.
+    os.environ.setdefault("EPATH_USE_TF", "false")
     return epath.Path(path)
 
 

@@ -74,6 +74,7 @@ def test_other_data_switches_off_the_configs_own_downloads():
         ("--config=digits --config.mixup.alpha=nan", "a number"),
         ("--config=digits --config.train.milestones=60,120", "fractions of the run"),
         ("--config=digits --config.data.source=nowhere", "nowhere"),
+        ("--config=digits --workdir=ftp://place/run", "gs://"),
         ("--config=small", "needs data"),
         ("--config=digits:base,std_aug=true", "use the method std_aug"),
         ("--config=digits:ceda --config.train.batch_size=30", "multiple"),

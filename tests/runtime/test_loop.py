@@ -99,7 +99,9 @@ def test_a_checkpoint_from_a_later_release_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("failing_step", [3, 6])
-def test_a_save_that_fails_in_the_background_stops_the_run(failing_step, tmp_path, monkeypatch):
+def test_a_save_that_fails_in_the_background_stops_the_run(
+    failing_step, tmp_path, monkeypatch, caplog
+):
     finalize = ocp.PyTreeCheckpointHandler.finalize
 
     def full_disk(self, directory):
@@ -111,6 +113,7 @@ def test_a_save_that_fails_in_the_background_stops_the_run(failing_step, tmp_pat
         patch.setattr(ocp.PyTreeCheckpointHandler, "finalize", full_disk)
         run_loop(Counting(), tmp_path, checkpoint_seconds=0)
     assert latest(tmp_path).step == failing_step - 1
+    assert "Traceback" not in caplog.text
     assert run_loop(Counting(), tmp_path).history[-1]["total"] == 15
 
 
