@@ -109,7 +109,8 @@ def _follow_the_maximum(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -
     for axis in (2, 3):
         first, second = jnp.unstack(x, axis=axis)
         x = jnp.maximum(first, second)
-        tangent = jnp.where(first >= second, *jnp.unstack(tangent, axis=axis))
+        of_first, of_second = jnp.unstack(tangent, axis=axis)
+        tangent = jnp.where(first >= second, of_first, of_second)
     return x, tangent
 
 

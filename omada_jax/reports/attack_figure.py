@@ -49,7 +49,7 @@ def draw_map(axes: Axes, found: "Exploration") -> None:
     axes.plot(*found.attack.positions[0], "o", color="black", fillstyle="none", zorder=5)
     axes.set(xticks=[], yticks=[])
     axes.set_title("Latent space", loc="left", fontsize=10)
-    axes.legend(fontsize=7, markerscale=2, handletextpad=0, loc="upper left", ncols=2)
+    axes.legend(fontsize=7, markerscale=2, handletextpad=0, loc="best", ncols=2)
 
 
 def reconstructions_figure(images: np.ndarray, rebuilt: np.ndarray) -> bytes:
