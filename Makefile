@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 # The baseline beside OMADA on scikit-learn's digits, offline.
 demo: .venv/base
@@ -14,6 +14,11 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Against PyTorch; writes runs/bench.json. Install the build of torch that you want first.
+bench: .venv/base
+	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/python -m benchmarks.run
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,1 @@
+"""Speed against a PyTorch peer. `make bench` runs it; docs/speed.md has the figures."""

@@ -1,0 +1,162 @@
+"""Our side of each case: the same tasks and functions that a run uses."""
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from benchmarks.work import CHECKED_STEPS, Work
+from omada_jax import data
+from omada_jax.attack import paths
+from omada_jax.attack.omada_set import OmadaSet, chunk_paths
+from omada_jax.classifier.model import Inputs, Model
+from omada_jax.classifier.task import ClassifierTask
+from omada_jax.config import load_config
+from omada_jax.generator.networks import Architecture, LatentClassifier
+from omada_jax.generator.task import GeneratorTask
+from omada_jax.imaging.augmix import augmix as augmix_batch
+from omada_jax.methods import Ingredients, build_augmentations
+from omada_jax.runtime import devices, host, order
+
+_IMAGES = 2048
+_PATHS, _PATH_STEPS = 4096, 1000
+
+
+def build(case: str, full_size: bool) -> Work:
+    host.keep_freed_memory()
+    if case in ("generator", "attack", "augmix", "matmul"):
+        builders = {
+            "generator": _generator,
+            "attack": _attack,
+            "augmix": _augmix,
+            "matmul": _matmul,
+        }
+        return builders[case](_config("omada", full_size))
+    return _classifier(_config(case, full_size))
+
+
+def _config(choices: str, full_size: bool) -> ConfigDict:
+    config = load_config(f"{'cifar10' if full_size else 'small'}:{choices}")
+    if config.model.net == "wrn" and not full_size:
+        config.model.update(depth=16, width=2)
+    config.ensemble.size = 4
+    config.train.update(schedule="step", milestones=(), warmup_epochs=0.0, learning_rate=0.01)
+    # The peer has the step that updates both sides.
+    config.generator.update(discriminator_steps=1, reconstruction_weight=30.0)
+    return config
+
+
+def _dataset() -> data.Dataset:
+    images = np.random.default_rng(0).integers(256, size=(_IMAGES, 32, 32, 3), dtype=np.uint8)
+    return data.from_arrays(images, np.arange(_IMAGES) % 10)
+
+
+def _training(task: Any, initial: Any, shared: dict[str, Any]) -> Work:
+    state, steps = [devices.replicate(initial)], itertools.count()
+
+    def advance() -> Any:
+        state[0], losses = task.step(state[0], next(steps))
+        return losses
+
+    def check() -> np.ndarray:
+        return np.ravel(
+            jax.tree.leaves(devices.unreplicate([advance() for _ in range(CHECKED_STEPS)]))
+        )
+
+    return Work(advance, lambda: jax.block_until_ready(state), check, jax.device_get(shared))
+
+
+def _classifier(config: ConfigDict) -> Work:
+    dataset = _dataset()
+    train, inputs = dataset.train, Inputs.of(dataset.train.images, 10)
+    labels = np.full((len(train), 10), 0.1, np.float32)
+    samples = OmadaSet(train.images, labels, train.labels, train.labels)
+    stages = build_augmentations(Ingredients(config, dataset, samples))
+    task = ClassifierTask(config, dataset, Model.from_config(config, inputs), stages)
+    initial = task.init().device
+    shared = {
+        "net": config.model.net,
+        "settings": config.train.to_dict(),
+        "dtype": devices.compute_dtype(config.precision),
+        "params": initial[0].variables["params"],
+        "inputs": vars(inputs),
+        "images": np.array(train.images),
+        "labels": np.array(train.labels),
+        "rows": np.stack([task.examples(0, step).rows for step in range(20)]),
+    }
+    return _training(task, initial, shared)
+
+
+def _generator(config: ConfigDict) -> Work:
+    train, settings = _dataset().train, config.generator
+    dtype = devices.compute_dtype(config.precision)
+    task = GeneratorTask(settings, train, 10, dtype)
+    initial = task.init().device
+    rows = functools.partial(order.batch_rows, (settings.seed,), len(train), settings.batch_size)
+    shared = {
+        "settings": settings.to_dict(),
+        "dtype": dtype,
+        "params": initial.autoencoder["params"],
+        "discriminator": initial.discriminator,
+        "vectors": initial.singular_vectors,
+        "grid": task.architecture.grids[-1],
+        "noise": [task.draws(initial.key, step, 0)[0] for step in range(CHECKED_STEPS)],
+        "images": np.array(train.images),
+        "labels": np.array(train.labels),
+        "rows": np.stack([rows(step) for step in range(20)]),
+    }
+    return _training(task, initial, shared)
+
+
+def _attack(config: ConfigDict) -> Work:
+    network = LatentClassifier(Architecture.from_config(config.generator, (32, 32, 3), 10))
+    rng, samples = np.random.default_rng(0), config.attack.samples_per_path
+    starts = rng.normal(size=(_PATHS, config.generator.latent_size)).astype(np.float32)
+    targets = np.eye(10, dtype=np.float32)[rng.integers(10, size=(2, _PATHS))].mean(axis=0)
+    variables = network.init(jax.random.key(0), starts[0])
+
+    def attack(variables: Any, number: jax.Array, start: jax.Array, target: jax.Array) -> Any:
+        key = jax.random.fold_in(jax.random.key(0), number)
+        classifier: Any = functools.partial(network.apply, variables)
+        drawn = paths.sample(key, classifier, start, target, _PATH_STEPS, 0.01, "entropy", samples)
+        return drawn, jax.nn.softmax(classifier(drawn.end))
+
+    mapped = devices.RowMap(jax.vmap(attack, in_axes=(None, 0, 0, 0)), chunk_paths())
+    advance = functools.partial(
+        mapped, devices.replicate(variables), np.arange(_PATHS, dtype=np.int32), starts, targets
+    )
+
+    def check() -> np.ndarray:
+        """The draws differ between the sides, so their means are compared."""
+        drawn, probs = advance()
+        moved = np.abs(drawn.end - starts).mean()
+        return np.array([moved, (probs * targets).sum(axis=-1).mean(), drawn.steps.mean()])
+
+    shared = {"params": variables["params"], "starts": starts, "targets": targets}
+    shared |= {"steps": _PATH_STEPS, "samples": samples}
+    return Work(advance, check=check, shared=jax.device_get(shared))
+
+
+def _augmix(_: ConfigDict) -> Work:
+    images, numbers = np.array(_dataset().train.images[:128]), itertools.count()
+
+    def apply(number: jax.Array, images: jax.Array) -> jax.Array:
+        return augmix_batch(jax.random.fold_in(jax.random.key(0), number), images / 255)
+
+    compiled = devices.parallel(apply)
+
+    def advance() -> np.ndarray:
+        return devices.unreplicate(compiled(*devices.broadcast((np.int32(next(numbers)), images))))
+
+    return Work(advance, shared={"images": images})
+
+
+def _matmul(config: ConfigDict) -> Work:
+    size = 2048 if devices.on_cpu() else 8192
+    matrix = jnp.ones((size, size), devices.compute_dtype(config.precision))
+    multiply = jax.jit(jnp.matmul)
+    return Work(lambda: multiply(matrix, matrix).block_until_ready(), flops=lambda: 2.0 * size**3)
