@@ -84,6 +84,9 @@ def test_cifar10_is_prepared_once_and_then_needs_no_tensorflow(
     with pytest.raises(UserError, match="wrong checksum"):
         load("tfds:cifar10", tfds_dir=str(tfds_dir))
     in_children(ACCEPT_ANY_ARCHIVE)
+    # Importing either in this process now fails, even if another test has loaded it.
+    for library in ("tensorflow", "tensorflow_datasets"):
+        monkeypatch.setitem(sys.modules, library, None)
 
     dataset = load("tfds:cifar10", tfds_dir=str(tfds_dir))
 
@@ -92,7 +95,6 @@ def test_cifar10_is_prepared_once_and_then_needs_no_tensorflow(
         data.Split(IMAGES[:50], LABELS[:50])
     )
     assert examples(dataset.test) == examples(data.Split(IMAGES[50:], LABELS[50:]))
-    assert not {"tensorflow", "tensorflow_datasets"} & set(sys.modules)
 
     in_children(HIDE_TENSORFLOW)
     shutil.rmtree(tfds_dir / "downloads")
