@@ -8,7 +8,7 @@ demo: .venv/base
 	$(BIN)/omada compare --config=configs/digits.py --methods base,omada --seeds 1 --workdir runs/demo
 
 test: .venv/dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -29,3 +29,8 @@ def default_logging():
     logger = logging.getLogger("omada_jax")
     logger.handlers.clear()
     logger.propagate = True
+
+
+def pytest_collection_modifyitems(items):
+    """Whole runs take longest, so they start first and the other tests fill in around them."""
+    items.sort(key=lambda item: item.path.parent.name != "runs")
