@@ -19,7 +19,8 @@ from omada_jax.bundle.portable import portable
 from omada_jax.errors import UserError
 
 # Primitives that only call another jaxpr, and the parameter that holds it.
-_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+_CALLS = {"jit": "jaxpr", "pjit": "jaxpr"} | dict.fromkeys(_CUSTOM_DERIVATIVES, "call_jaxpr")
 
 
 def trace(graph: Graph, function: Callable[[Any, Any], Any], example: Any) -> Callable[[Any], str]:
@@ -68,7 +69,7 @@ def _needed(closed: ClosedJaxpr) -> list[JaxprEqn]:
 
 def _apply(graph: Graph, eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     name = eqn.primitive.name
-    if name in _CALLS and (_depends(inputs) or name == "custom_jvp_call"):
+    if name in _CALLS and (_depends(inputs) or name in _CUSTOM_DERIVATIVES):
         return _walk(graph, eqn.params[_CALLS[name]], inputs)
     try:
         if _depends(inputs) and name in RULES:

@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from omada_jax.networks.operations import Conv, plain_convolve
+from omada_jax.networks.convolution import Conv, plain_convolve, scale_members
 
 
 @contextlib.contextmanager
@@ -38,5 +38,8 @@ def _plain_convolutions(
     layer = context.module
     if not isinstance(layer, Conv) or context.method_name != "__call__":
         return method(*args, **kwargs)
-    y = plain_convolve(args[0], layer.get_variable("params", "kernel"), layer.stride, layer.groups)
+    x, scales = args[0], args[1] if len(args) > 1 else None
+    x = scale_members(x, scales[0]) if scales else x
+    y = plain_convolve(x, layer.get_variable("params", "kernel"), layer.stride, layer.groups)
+    y = scale_members(y, scales[1]) if scales else y
     return y + layer.get_variable("params", "bias") if layer.use_bias else y

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from omada_jax.errors import UserError
 from omada_jax.networks.layers import Layers
-from omada_jax.networks.operations import average_pool
+from omada_jax.networks.pooling import average_pool
 
 
 class DenseNet(nn.Module):

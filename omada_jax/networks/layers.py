@@ -16,7 +16,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from omada_jax.networks.operations import Conv
+from omada_jax.networks.convolution import Conv, scale_members
 
 # Manifold Mixup may mix at the input (0) or after the first two stages (1, 2).
 MIXING_SITES = 3
@@ -79,7 +79,7 @@ class Layers:
         )(self.dropout_keys)
         return x * (kept.reshape(-1, *x.shape[1:]) / keep).astype(x.dtype)
 
-    def _for_members(self, layer: Callable[..., nn.Module], bias: bool) -> nn.Module:
+    def _for_members(self, layer: Callable[..., Conv | nn.Dense], bias: bool) -> nn.Module:
         if self.members == 1:
             return layer(use_bias=bias)
         return RankOne(functools.partial(layer, use_bias=False), self.members)
@@ -92,19 +92,18 @@ def _around_one(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 class RankOne(nn.Module):
     """BatchEnsemble: y = s ⊙ W(r ⊙ x) + b, with a shared W, and r, s and b for each member."""
 
-    make_shared: Callable[..., nn.Module]
+    make_shared: Callable[..., Conv | nn.Dense]
     members: int
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        def by_member(array: jax.Array) -> jax.Array:
-            return array.reshape(self.members, -1, array.shape[-1])
-
-        def vectors(name: str, init: Callable[..., jax.Array], like: jax.Array) -> jax.Array:
-            values = self.param(name, init, (self.members, like.shape[-1]))
-            return values[:, None].astype(like.dtype)
-
-        x = (by_member(x) * vectors("input_scale", _around_one, x)).reshape(x.shape)
-        y = self.make_shared(name="shared")(x)
-        scaled = by_member(y) * vectors("output_scale", _around_one, y)
-        return (scaled + vectors("bias", nn.initializers.zeros, y)).reshape(y.shape)
+        shared = self.make_shared(name="shared")
+        before = self.param("input_scale", _around_one, (self.members, x.shape[-1]))
+        after = self.param("output_scale", _around_one, (self.members, shared.features))
+        bias = self.param("bias", nn.initializers.zeros, after.shape)
+        if isinstance(shared, Conv):
+            y = shared(x, (before, after))
+        else:
+            y = scale_members(shared(scale_members(x, before)), after)
+        by_member = y.reshape(self.members, -1, y.shape[-1])
+        return (by_member + bias[:, None].astype(y.dtype)).reshape(y.shape)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 
 from omada_jax.networks.layers import Layers
-from omada_jax.networks.operations import max_pool
+from omada_jax.networks.pooling import max_pool
 
 
 class Small(nn.Module):

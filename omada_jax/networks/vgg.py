@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 
 from omada_jax.networks.layers import MIXING_SITES, Layers
-from omada_jax.networks.operations import max_pool
+from omada_jax.networks.pooling import max_pool
 
 # For each stage: its width as a multiple of the first's, and its number of convolutions.
 _STAGES = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))

@@ -6,7 +6,7 @@ import pytest
 from scipy import signal
 
 from omada_jax.errors import UserError
-from omada_jax.networks import NETWORKS, build_network, operations
+from omada_jax.networks import NETWORKS, build_network, convolution, pooling
 from omada_jax.networks.layers import MIXING_SITES, Layers, RankOne
 
 NARROW = {"small": (0, 2), "wrn": (10, 1), "densenet": (10, 2), "vgg": (0, 1), "resnext": (11, 1)}
@@ -61,19 +61,30 @@ def test_impossible_depths_are_refused(name, depth):
 
 
 @pytest.mark.parametrize(
-    ("size", "stride", "groups", "channels"),
-    [(3, 1, 1, 1), (3, 2, 1, 3), (3, 1, 1, 16), (3, 2, 1, 16), (1, 2, 1, 8), (3, 2, 2, 16)],
+    ("size", "stride", "groups", "channels", "features", "width"),
+    [
+        (3, 1, 1, 1, 4, 6),
+        (3, 2, 1, 3, 4, 6),
+        (3, 1, 1, 16, 4, 6),
+        (3, 1, 1, 16, 4, 5),
+        (5, 1, 1, 6, 12, 6),
+        (3, 2, 1, 16, 4, 6),
+        (1, 2, 1, 8, 4, 6),
+        (3, 2, 2, 16, 4, 6),
+        (3, 1, 8, 16, 32, 6),
+        (3, 1, 2, 12, 32, 6),
+    ],
 )
-def test_the_cpu_convolutions_equal_the_plain_one(size, stride, groups, channels):
+def test_the_cpu_convolutions_equal_the_plain_one(size, stride, groups, channels, features, width):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(2, 7, 6, channels)).astype(np.float32)
-    kernel = rng.normal(size=(size, size, channels // groups, 4)).astype(np.float32)
+    x = rng.normal(size=(2, 7, width, channels)).astype(np.float32)
+    kernel = rng.normal(size=(size, size, channels // groups, features)).astype(np.float32)
 
     def with_gradients(convolve):
         y, pull_back = jax.vjp(lambda x, k: convolve(x, k, stride, groups), x, kernel)
         return y, *pull_back(jnp.sin(jnp.arange(y.size)).reshape(y.shape))
 
-    fast, plain = with_gradients(operations.convolve), with_gradients(operations.plain_convolve)
+    fast, plain = with_gradients(convolution.convolve), with_gradients(convolution.plain_convolve)
     for ours, expected in zip(fast, plain, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
     own_group = x[0, :, :, : channels // groups]
@@ -82,10 +93,28 @@ def test_the_cpu_convolutions_equal_the_plain_one(size, stride, groups, channels
     np.testing.assert_allclose(fast[0][0, :, :, 0], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_scaling_the_kernel_equals_scaling_the_activations(groups, monkeypatch):
+    rng = np.random.default_rng(0)
+    shapes = (6, 4, 4, 8), (3, 3, 8 // groups, 6), (3, 8), (3, 6)
+    arrays = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+
+    def with_gradients():
+        y, pull_back = jax.vjp(
+            lambda *given: convolution.convolve_members(*given, 1, groups), *arrays
+        )
+        return y, *pull_back(jnp.sin(jnp.arange(y.size)).reshape(y.shape))
+
+    on_a_cpu = with_gradients()
+    monkeypatch.setattr(convolution.devices, "on_cpu", lambda: False)
+    for ours, expected in zip(on_a_cpu, with_gradients(), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=2e-4)
+
+
 def test_pooling_keeps_an_odd_edge():
     x = jnp.arange(9.0).reshape(1, 3, 3, 1)
-    assert operations.max_pool(x).ravel().tolist() == [4, 5, 7, 8]
-    assert operations.average_pool(x).ravel().tolist() == [2, 3.5, 6.5, 8]
+    assert pooling.max_pool(x).ravel().tolist() == [4, 5, 7, 8]
+    assert pooling.average_pool(x).ravel().tolist() == [2, 3.5, 6.5, 8]
 
 
 @pytest.mark.parametrize("kind", ["conv", "dense"])
@@ -102,7 +131,9 @@ def test_batch_ensemble_equals_explicit_member_weights(kind):
         rank_one = np.outer(params["input_scale"][member], params["output_scale"][member])
         weights = params["shared"]["kernel"] * rank_one
         own = x[rows]
-        product = operations.plain_convolve(own, weights, 1, 1) if kind == "conv" else own @ weights
+        product = (
+            convolution.plain_convolve(own, weights, 1, 1) if kind == "conv" else own @ weights
+        )
         np.testing.assert_allclose(y[rows], product + params["bias"][member], atol=1e-5)
 
 
@@ -116,6 +147,6 @@ def test_dropout_keeps_the_mean_and_draws_anew_for_each_layer():
 
 def test_max_pool_has_the_gradient_of_flaxs():
     x = jax.random.normal(jax.random.key(0), (2, 6, 4, 3))
-    ours = jax.grad(lambda x: jnp.sin(operations.max_pool(x)).sum())(x)
+    ours = jax.grad(lambda x: jnp.sin(pooling.max_pool(x)).sum())(x)
     expected = jax.grad(lambda x: jnp.sin(nn.max_pool(x, (2, 2), (2, 2))).sum())(x)
     np.testing.assert_allclose(ours, expected, atol=1e-6)
