@@ -43,7 +43,7 @@ setup(
         "matplotlib",
         "ml-collections",
         "numpy",
-        "optax",
+        "optax>=0.2.6",
         "orbax-checkpoint",
         "pillow",
         "requests",

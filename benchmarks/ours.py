@@ -125,7 +125,7 @@ def _attack(config: ConfigDict) -> Work:
         drawn = paths.sample(key, classifier, start, target, _PATH_STEPS, 0.01, "entropy", samples)
         return drawn, jax.nn.softmax(classifier(drawn.end))
 
-    mapped = devices.RowMap(jax.vmap(attack, in_axes=(None, 0, 0, 0)), chunk_paths())
+    mapped = devices.RowMap(jax.vmap(attack, in_axes=(None, 0, 0, 0)), chunk_paths(_PATHS), "dense")
     advance = functools.partial(
         mapped, devices.replicate(variables), np.arange(_PATHS, dtype=np.int32), starts, targets
     )

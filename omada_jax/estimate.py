@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import resource
 import statistics
 import sys
@@ -11,17 +10,25 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
-from omada_jax.attack import omada_set
+from omada_jax import teachers
+from omada_jax.attack.omada_set import Attack, OmadaSet, chunk_paths, set_size
 from omada_jax.classifier.task import ClassifierTask
+from omada_jax.evaluation import Predictions, summarise
 from omada_jax.generator.task import GeneratorTask
 from omada_jax.generator.trained import Generator
 from omada_jax.methods import Ingredients, build_augmentations
 from omada_jax.plan import Plan
+from omada_jax.reports import reliability_figure
 from omada_jax.runtime import devices, loop
+from omada_jax.shift.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 
-_TIMED_STEPS = 8
-_SHIFTED_SETS = 75
+_ROUNDS = 3
+_SECONDS_A_ROUND = 0.7
+_CORRUPTED_IMAGES = 32
+# A run's figures, in plain reliability diagrams. OMADA's also compile programs of their own.
+_FIGURES, _OMADA_FIGURES = 6, 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,40 +48,42 @@ class Estimate:
 
 def estimate(plan: Plan) -> Estimate:
     """For a run from nothing. Writes nothing in the workdir."""
-    config, dataset, seconds = plan.config, plan.dataset, {}
-    samples, set_bytes = None, 0
-    if plan.sampler:
-        dtype = devices.compute_dtype(config.precision)
-        generator_task = GeneratorTask(config.generator, dataset.train, dataset.num_classes, dtype)
-        seconds["generator"], state = _time_task(generator_task)
-        generator = Generator(generator_task.architecture, devices.unreplicate(state.average))
-        del state
-        size, attack = (
-            omada_set.set_size(config.attack, len(dataset.train)),
-            copy.deepcopy(config.attack),
-        )
-        attack.set_size = min(size, omada_set.chunk_paths() * attack.samples_per_path)
-        build = functools.partial(omada_set.build, attack, plan.sampler, generator, dataset.train)
-        with_compilation, (samples, _) = _timed(build)
-        seconds["attack"] = with_compilation + _timed(build)[0] * (size / len(samples) - 1)
-        set_bytes = 2 * size * samples.images[0].nbytes  # It is copied once while it is stored.
-
+    config, dataset = plan.config, plan.dataset
+    seconds, samples = _time_omada(plan) if plan.sampler else ({}, None)
     stages = build_augmentations(Ingredients(config, dataset, samples))
     task = ClassifierTask(config, dataset, plan.model, stages)
     seconds["classifier"], states = _time_task(task)
-    validation = dataset.validation.images
-    predicting, _ = _timed(lambda: task.predict([state.variables for state in states], validation))
-    images = 2 * len(dataset.test) + len(validation)
-    images += 0 if plan.ood_images is None else len(plan.ood_images)
-    if config.shift.source:
-        images += _SHIFTED_SETS * (config.shift.examples or len(dataset.test))
-    seconds["predictions"] = predicting * images / len(validation)
+    seconds["evaluation"] = _time_evaluation(plan, task, states)
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    if samples:
+        # The set is copied once while it is stored.
+        peak += 2 * set_size(config.attack, len(dataset.train)) * samples.images[0].nbytes
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    return Estimate(
-        seconds, peak * (1 if sys.platform == "darwin" else 1024) + set_bytes, on_device
-    )
+    return Estimate(seconds, peak, on_device)
+
+
+def _time_omada(plan: Plan) -> tuple[dict[str, float], OmadaSet]:
+    config, train, seconds = plan.config, plan.dataset.train, {}
+    dtype = devices.compute_dtype(config.precision)
+    task = GeneratorTask(config.generator, train, plan.dataset.num_classes, dtype)
+    seconds["generator"], state = _time_task(task)
+    generator = Generator(task.architecture, devices.unreplicate(state.average))
+    del state
+    if config.attack.teachers:
+        seconds["teachers"] = config.attack.teachers * _time_task(teachers.make_task(plan, 0))[0]
+
+    size, settings = set_size(config.attack, len(train)), copy.deepcopy(config.attack)
+    paths = chunk_paths(-(-size // settings.samples_per_path))
+    settings.set_size = min(size, paths * settings.samples_per_path)
+    assert plan.sampler is not None
+    attack = Attack(settings, plan.sampler, generator, train)
+    with_compilation, (samples, _) = _timed(attack.make_set)
+    if settings.fresh:
+        size = max(size, config.train.epochs * len(train) // 2)
+    seconds["attack"] = with_compilation + _timed(attack.make_set)[0] * (size / len(samples) - 1)
+    return seconds, samples
 
 
 def _time_task(task: loop.Task) -> tuple[float, Any]:
@@ -82,18 +91,48 @@ def _time_task(task: loop.Task) -> tuple[float, Any]:
     start = time.perf_counter()
     state, host = task.init()
     state = devices.replicate(state)
-    steps, evaluations = [], []
-    for number in range(_TIMED_STEPS):
-        seconds, (state, _) = _timed(task.step, state, number)
-        steps.append(seconds)
-    for _ in range(2):
-        began = time.perf_counter()
+
+    def advance(count: int) -> Any:
+        nonlocal state
+        for _ in range(count):
+            state, _ = task.step(state, 0)
+        return state
+
+    def evaluate() -> None:
+        nonlocal state
         state, assess = task.evaluate(state, task.evaluate_every)
         assess(host)
-        evaluations.append(time.perf_counter() - began)
-    step, evaluation = statistics.median(steps[1:]), evaluations[-1]
-    compiling = time.perf_counter() - start - _TIMED_STEPS * step - 2 * evaluation
-    return compiling + task.steps * (step + evaluation / task.evaluate_every), state
+
+    advance(1)
+    evaluate()
+    compiling = time.perf_counter() - start
+    # Steps are queued without waiting, as they are in a run.
+    count = max(1, round(_SECONDS_A_ROUND / _timed(advance, 1)[0]))
+    step = statistics.median(_timed(advance, count)[0] for _ in range(_ROUNDS)) / count
+    return compiling + task.steps * (step + _timed(evaluate)[0] / task.evaluate_every), state
+
+
+def _time_evaluation(plan: Plan, task: ClassifierTask, states: Any) -> float:
+    config, validation, test = plan.config, plan.dataset.validation, plan.dataset.test
+    weights = [state.variables for state in states]
+    predicting, logits = _timed(task.predict, weights, validation.images)
+    images = 2 * len(test) + len(validation)
+    images += 0 if plan.ood_images is None else len(plan.ood_images)
+    seconds = 0.0
+    if config.shift.source:
+        each = min(config.shift.examples or len(test), len(test))
+        images += len(CORRUPTIONS) * len(SEVERITIES) * each
+        if config.shift.source == "computed":
+            few = test.images[:_CORRUPTED_IMAGES]
+            once = sum(_timed(corrupt, few, name, 3, 0)[0] for name in CORRUPTIONS)
+            seconds += once * len(SEVERITIES) * each / len(few)
+
+    sample = Predictions(np.nan_to_num(logits), validation.labels)
+    settings = config.evaluation
+    scoring, _ = _timed(summarise, sample, None, None, settings.bins, settings.bootstrap)
+    drawing, _ = _timed(reliability_figure, sample, 1.0, settings.bins)
+    seconds += drawing * (_FIGURES + _OMADA_FIGURES * bool(plan.sampler))
+    return seconds + (predicting * images + scoring * len(test)) / len(validation)
 
 
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:

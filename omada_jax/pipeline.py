@@ -1,21 +1,20 @@
-"""Runs the phases of a plan in order: generator, OMADA set, classifier, evaluation."""
+"""Runs the phases of a plan in order: generator, teachers, OMADA set, classifier, evaluation."""
 
 import dataclasses
 import logging
 import time
 from typing import Any
 
-from omada_jax import results, workdir
-from omada_jax.attack import omada_set
-from omada_jax.attack.omada_set import OmadaSet
-from omada_jax.classifier.task import ClassifierTask
+from omada_jax import results, teachers, workdir
+from omada_jax.attack.omada_set import Attack, OmadaSet
+from omada_jax.classifier.task import NAME, ClassifierTask
 from omada_jax.generator.networks import Architecture
 from omada_jax.generator.quality import assess
 from omada_jax.generator.task import GeneratorTask
 from omada_jax.generator.trained import Generator
 from omada_jax.methods import Ingredients, build_augmentations
 from omada_jax.plan import Plan
-from omada_jax.runtime import artefacts, devices, files, loop
+from omada_jax.runtime import artefacts, checkpoints, devices, files, loop, order
 
 _logger = logging.getLogger(__name__)
 
@@ -23,10 +22,12 @@ _logger = logging.getLogger(__name__)
 def run(plan: Plan) -> dict[str, Any]:
     """Does whatever the workdir still lacks, and returns the content of `metrics.json`."""
     with workdir.claim(plan.workdir, plan.record):
-        (unfinished,) = devices.any_host(not results.are_written(plan.workdir))
-        task, trained, omada = _train(plan, draw=unfinished)
+        (unfinished,) = devices.any_host(
+            not (results.are_written(plan.workdir) and _is_trained(plan))
+        )
         if not unfinished:
             return files.read_json(plan.workdir / "metrics.json")
+        task, trained, omada = _train(plan, draw=True)
         metrics = results.evaluate_and_write(plan, task.predict, trained, omada)
         devices.wait_for_hosts("results written")
         return metrics
@@ -54,9 +55,17 @@ def obtain_generator(plan: Plan) -> tuple[Generator, dict[str, Any]]:
     return Generator(shape, files.unflatten(stored.arrays)), stored.details
 
 
+def _is_trained(plan: Plan) -> bool:
+    stored = checkpoints.read_latest(loop.checkpoint_dir(plan.workdir, NAME))
+    train = plan.config.train
+    steps = train.epochs * order.steps_per_epoch(len(plan.dataset.train), train.batch_size)
+    return stored is not None and stored.step == steps
+
+
 def _train(plan: Plan, draw: bool) -> tuple[ClassifierTask, loop.Result, results.Omada | None]:
     omada = _prepare_omada(plan, draw) if plan.sampler else None
-    given = Ingredients(plan.config, plan.dataset, omada.samples if omada else None)
+    sets = (omada.samples, omada.later_sets) if omada else (None, None)
+    given = Ingredients(plan.config, plan.dataset, *sets)
     task = ClassifierTask(plan.config, plan.dataset, plan.model, build_augmentations(given))
     return task, loop.run(task, plan.loop_settings), omada
 
@@ -72,21 +81,26 @@ def _prepare_omada(plan: Plan, draw: bool) -> results.Omada:
             plan.workdir / "figures" / "reconstructions.png",
         )
 
-    def attack() -> artefacts.Artefact:
-        assert plan.sampler is not None
+    seconds, relabel = {"generator": training["seconds"]}, None
+    if plan.config.attack.teachers:
+        teacher, seconds["teachers"] = teachers.obtain(plan)
+        relabel = teacher.predict
+    assert plan.sampler is not None
+    attack = Attack(plan.config.attack, plan.sampler, generator, plan.dataset.train, relabel)
+
+    def first_set() -> artefacts.Artefact:
         start = time.monotonic()
-        made, statistics = omada_set.build(
-            plan.config.attack, plan.sampler, generator, plan.dataset.train
-        )
+        made, statistics = attack.make_set()
         details = {"statistics": statistics, "seconds": time.monotonic() - start}
         return artefacts.Artefact(dict(vars(made)), details)
 
-    stored = artefacts.obtain(plan.workdir, "set", plan.set_recipe, attack)
+    stored = artefacts.obtain(plan.workdir, "set", plan.set_recipe, first_set)
     omada = results.Omada(
         samples=OmadaSet(**stored.arrays),
         metrics={"generator": quality, "omada_set": stored.details["statistics"]},
-        seconds={"generator": training["seconds"], "attack": stored.details["seconds"]},
+        seconds=seconds | {"attack": stored.details["seconds"]},
         history=training["history"],
+        later_sets=attack.later_sets() if plan.config.attack.fresh else None,
     )
     if draw:
         # Now, so that a user can look at them while the classifier trains.

@@ -12,14 +12,17 @@ from ml_collections import ConfigDict
 from omada_jax import data, shift, workdir
 from omada_jax.attack.omada_set import set_size
 from omada_jax.classifier.model import Inputs, Model
-from omada_jax.classifier.task import steps_per_epoch
 from omada_jax.config.checks import check_config
+from omada_jax.config.defaults import default_config
 from omada_jax.config.loading import with_defaults
 from omada_jax.errors import UserError
 from omada_jax.methods import find_method
 from omada_jax.runtime import artefacts, devices, files, host, loop
+from omada_jax.runtime.order import steps_per_epoch
 
 _logger = logging.getLogger(__name__)
+# Artefacts were named before these keys existed, and keep their names while the keys are unset.
+_LATER_KEYS = ("crop", "flip", "stop_at_target", "targets", "images", "teachers")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Plan:
     @property
     def generator_recipe(self) -> dict[str, Any]:
         return {
-            "generator": self.config.generator.to_dict(),
+            "generator": _hashed(self.config, "generator"),
             "precision": self.config.precision,
             "train": self.record["dataset"]["fingerprints"]["train"],
             "image_shape": self.dataset.image_shape,
@@ -52,10 +55,12 @@ class Plan:
 
     @property
     def set_recipe(self) -> dict[str, Any]:
+        teacher = teacher_recipe(self.record, 0)
         return {
             "generator": artefacts.name_for("generator", self.generator_recipe),
-            "attack": self.config.attack.to_dict(),
+            "attack": _hashed(self.config, "attack"),
             "sampler": self.sampler,
+            **({"teacher": teacher} if self.config.attack.teachers else {}),
         }
 
     def describe(self) -> str:
@@ -74,6 +79,8 @@ class Plan:
                 f"{config.attack.steps:,} steps, {self.sampler} sampling"
             )
             rows.append(("generator", generator + self._stored("generator", self.generator_recipe)))
+            if config.attack.teachers:
+                rows.append(("teachers", f"{config.attack.teachers}, each trained as a baseline"))
             rows.append(("attack", samples + self._stored("set", self.set_recipe)))
         ensemble = "" if config.ensemble.kind == "none" else f", {config.ensemble.kind} ensemble"
         crop = " with crop and flip" if config.augment.standard else ""
@@ -93,19 +100,54 @@ class Plan:
         return " (already made)" if found else ""
 
 
+def _hashed(config: ConfigDict, section: str) -> dict[str, Any]:
+    defaults = default_config()[section]
+    return {
+        key: value
+        for key, value in config[section].items()
+        if key != "fresh" and (key not in _LATER_KEYS or value != defaults[key])
+    }
+
+
+def teacher_recipe(record: dict[str, Any], member: int) -> dict[str, Any]:
+    """All that a plain classifier depends on, from the `config.json` of a run like it."""
+    config, fingerprints = with_defaults(record["config"]), record["dataset"]["fingerprints"]
+    sections = ("seed", "precision", "model", "train", "augment")
+    changed = workdir.changed_settings(config)
+    return {
+        "settings": {key: changed[key] for key in changed if key.split(".")[0] in sections},
+        "member": member,
+        "images": [fingerprints["train"], fingerprints["validation"]],
+        "num_classes": record["dataset"]["inputs"]["num_classes"],
+    }
+
+
 def make_plan(
-    config: ConfigDict, folder: epath.PathLike, dataset: data.Dataset | None = None
+    config: ConfigDict,
+    folder: epath.PathLike,
+    dataset: data.Dataset | None = None,
+    same_data_as: Plan | None = None,
 ) -> Plan:
-    """Checks the config, the folder and the data, the quickest first. Writes nothing there."""
+    """Checks the config, the folder and the data, the quickest first. Writes nothing there.
+
+    `same_data_as` is a plan with equal `data` and `shift` sections, which spares reading them.
+    """
     host.keep_freed_memory()
     config, path = with_defaults(config).lock(), files.absolute(folder)
     check_config(config)
     workdir.check_config_matches(path, config)
-    if config.runtime.needs_accelerator and devices.on_cpu():
+    if config.runtime.needs_accelerator and devices.on_cpu() and not same_data_as:
         _logger.warning(
             "This config has the papers' sizes, and there is no GPU or TPU here: a whole run would "
             "take weeks or months. For a run of minutes, use --config=configs/small.py with "
             "--config.data.source=YOUR_DATA."
+        )
+    if same_data_as:
+        record = same_data_as.record | {"config": config.to_dict()}
+        workdir.check_data_matches(path, record)
+        model = Model.from_config(config, same_data_as.model.inputs)
+        return dataclasses.replace(
+            same_data_as, config=config, workdir=path, model=model, record=record
         )
     if dataset is None:
         if not config.data.source:

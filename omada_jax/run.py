@@ -13,7 +13,7 @@ from omada_jax.config.loading import with_defaults
 from omada_jax.errors import UserError, unknown_choice
 from omada_jax.generator.networks import Architecture
 from omada_jax.generator.trained import Generator
-from omada_jax.runtime import artefacts, checkpoints, files, loop
+from omada_jax.runtime import artefacts, checkpoints, files, loop, order
 
 
 class Run:
@@ -46,7 +46,7 @@ class Run:
         temperature = self.metrics["temperature"]
         stored = checkpoints.read_latest(loop.checkpoint_dir(self.workdir, task.NAME))
         train = self.config.train
-        per_epoch = task.steps_per_epoch(
+        per_epoch = order.steps_per_epoch(
             self._record["dataset"]["counts"]["train"], train.batch_size
         )
         if stored is None or stored.step != train.epochs * per_epoch:

@@ -27,7 +27,7 @@ _LIBRARIES = (
 )
 _OUTPUTS = "metrics.json report.html classes.csv history.csv checkpoints predictions figures"
 # Where data lies is no part of a run. Its content is, and is compared by fingerprint.
-_LOCATIONS = ("data.source", "data.ood_source", "data.tfds_dir", "data.cache_dir")
+LOCATIONS = ("data.source", "data.ood_source", "data.tfds_dir", "data.cache_dir")
 
 
 def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> dict[str, Any]:
@@ -54,16 +54,21 @@ def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> 
     }
 
 
-def digest(config: ConfigDict) -> str:
-    """A short hash of the settings, for folder names that the same command will pick again."""
+def changed_settings(config: ConfigDict) -> dict[str, Any]:
+    """The keys that can change a result and are not at their defaults."""
     defaults = flatten(default_config())
-    # Keys at their default are left out, so that a release with a new key keeps the old names.
-    settings = {
+    return {
         key: value
         for key, value in flatten(config).items()
         if value != defaults[key] and not key.startswith("runtime.")
     }
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def digest(config: ConfigDict) -> str:
+    """A short hash of the settings, for folder names that the same command will pick again."""
+    # Keys at their default are left out, so that a release with a new key keeps the old names.
+    settings = json.dumps(changed_settings(config), sort_keys=True)
+    return hashlib.sha256(settings.encode()).hexdigest()[:8]
 
 
 def read_record(workdir: epath.Path) -> dict[str, Any]:
@@ -95,7 +100,7 @@ def check_config_matches(workdir: epath.Path, config: ConfigDict) -> None:
         [
             f"{key}: {stored[key]!r} there, {value!r} now"
             for key, value in given.items()
-            if value != stored[key] and key not in _LOCATIONS and not key.startswith("runtime.")
+            if value != stored[key] and key not in LOCATIONS and not key.startswith("runtime.")
         ],
     )
 

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 
 Classifier = Callable[[jax.Array], jax.Array]  # One code to its logits.
+# A path has arrived when it is this near its target, in total variation.
+ARRIVED_WITHIN = 0.2
 
 
 def entropy(log_probs: jax.Array) -> jax.Array:
@@ -26,6 +28,10 @@ class Samples(NamedTuple):
     end: jax.Array  # The path's last code.
 
 
+# The code, the sum of the weights so far, whether the path goes on, and the points held.
+_Walk = tuple[jax.Array, jax.Array, jax.Array, Samples]
+
+
 def target_label(
     source: jax.Array | int, other: jax.Array | int, boundary: jax.Array | bool, num_classes: int
 ) -> jax.Array:
@@ -36,13 +42,27 @@ def target_label(
 
 
 def draw_target(
-    key: jax.Array, source: jax.Array, num_classes: int, boundary_fraction: float
+    key: jax.Array,
+    source: jax.Array,
+    num_classes: int,
+    boundary_fraction: float,
+    logits: jax.Array | None = None,
 ) -> jax.Array:
-    """Any class but the source's, or with chance `boundary_fraction` the boundary with it."""
+    """Any class but the source's, or with chance `boundary_fraction` the boundary with it.
+
+    The classes are equally likely, or as likely as `logits` say.
+    """
     class_key, kind_key = jax.random.split(key)
-    other = (source + jax.random.randint(class_key, (), 1, num_classes)) % num_classes
+    if logits is None:
+        other = (source + jax.random.randint(class_key, (), 1, num_classes)) % num_classes
+    else:
+        other = jax.random.categorical(class_key, logits.at[source].set(-jnp.inf))
     boundary = jax.random.bernoulli(kind_key, boundary_fraction)
     return target_label(source, other, boundary, num_classes)
+
+
+def has_arrived(log_probs: jax.Array, target: jax.Array) -> jax.Array:
+    return 0.5 * abs(jnp.exp(log_probs) - target).sum() < ARRIVED_WITHIN
 
 
 def _descend(
@@ -56,6 +76,17 @@ def _descend(
 
     gradient, log_probs = jax.grad(cross_entropy, has_aux=True)(z)
     return z - step_size * jnp.sign(gradient), log_probs
+
+
+def _uniform(streams: jax.Array, step: jax.Array) -> jax.Array:
+    """A draw from [0, 1) for each stream and step: MurmurHash3's finaliser over a counter.
+
+    `jax.random` is a loop of its own on a CPU, and would take a third of each step.
+    """
+    bits = streams + step.astype(jnp.uint32) * jnp.uint32(0x9E3779B9)
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    return (bits >> 8).astype(jnp.float32) / 2**24
 
 
 def trace(
@@ -78,25 +109,31 @@ def sample(
     step_size: float,
     sampler: str,
     count: int,
+    stop_at_target: bool = False,
 ) -> Samples:
     """Draws `count` independent points of the path while walking it, in constant memory.
 
     This is weighted reservoir sampling: a point replaces the one held with chance w / Σw so far,
-    which leaves each point chosen with chance w / Σw over the whole path.
+    which leaves each point chosen with chance w / Σw over the whole path. With `stop_at_target`,
+    the first point that has arrived is the path's last.
     """
 
-    def advance(
-        step: jax.Array, carry: tuple[jax.Array, jax.Array, Samples]
-    ) -> tuple[jax.Array, jax.Array, Samples]:
-        z, total, held = carry
+    def advance(step: jax.Array, carry: _Walk) -> _Walk:
+        z, total, walking, held = carry
         following, log_probs = _descend(classifier, z, target, step_size)
         # The floor makes a path of zero entropy fall back to uniform.
-        weight = jnp.maximum(SAMPLERS[sampler](log_probs), 1e-20)
+        weight = walking * jnp.maximum(SAMPLERS[sampler](log_probs), 1e-20)
         total += weight
-        chosen = jax.random.uniform(jax.random.fold_in(key, step), (count,)) * total < weight
+        chosen = _uniform(streams, step) * total < weight
         latents = jnp.where(chosen[:, None], z, held.latents)
-        return following, total, Samples(latents, jnp.where(chosen, step, held.steps), z)
+        if stop_at_target:
+            walking = ~has_arrived(log_probs, target)
+            following = jnp.where(walking, following, z)
+        return following, total, walking, Samples(latents, jnp.where(chosen, step, held.steps), z)
 
+    streams = jax.random.bits(key, (count,), jnp.uint32)
     first, _ = _descend(classifier, start, target, step_size)
     held = Samples(jnp.tile(first, (count, 1)), jnp.ones(count, jnp.int32), first)
-    return jax.lax.fori_loop(1, steps + 1, advance, (first, jnp.float32(0), held))[2]
+    return jax.lax.fori_loop(1, steps + 1, advance, (first, jnp.float32(0), jnp.array(True), held))[
+        3
+    ]

@@ -1,8 +1,10 @@
-"""SGD with momentum, weight decay and a stepped or cosine schedule."""
+"""SGD with momentum and weight decay, or Muon; and a stepped or cosine schedule."""
 
+import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
@@ -25,11 +27,52 @@ def make_schedule(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     return schedule
 
 
-def make_optimiser(config: ConfigDict, steps_per_epoch: int) -> optax.GradientTransformation:
+def make_optimiser(
+    config: ConfigDict, steps_per_epoch: int, num_classes: int
+) -> optax.GradientTransformation:
     def decayed(params: Any) -> Any:
         return jax.tree.map_with_path(lambda path, _: path[-1].key not in FAST_WEIGHTS, params)
 
-    return optax.chain(
+    schedule = make_schedule(config, steps_per_epoch)
+    sgd = optax.chain(
         optax.add_decayed_weights(config.weight_decay, mask=decayed),
-        optax.sgd(make_schedule(config, steps_per_epoch), config.momentum, config.nesterov),
+        optax.sgd(schedule, config.momentum, config.nesterov),
+    )
+    if config.optimiser == "sgd":
+        return sgd
+
+    def choose(path: Any, leaf: jax.Array) -> str:
+        is_head = leaf.ndim == 2 and leaf.shape[-1] == num_classes
+        return "muon" if path[-1].key == "kernel" and not is_head else "sgd"
+
+    muon = _muon(config, lambda step: config.muon_rate * schedule(step) / config.learning_rate)
+    return optax.partition(
+        {"muon": muon, "sgd": sgd}, lambda params: jax.tree.map_with_path(choose, params)
+    )
+
+
+def _muon(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransformation:
+    """Orthogonalised momentum. Each kernel keeps one norm, and `rate` is a share of that norm.
+
+    The rate then means the same for every layer and network, and no weight decay is needed.
+    """
+
+    def as_matrices(kernels: Any) -> Any:
+        numbers = optax.contrib.MuonDimensionNumbers
+        return jax.tree.map(lambda k: numbers(tuple(range(k.ndim - 1)), k.ndim - 1), kernels)
+
+    def unit(array: jax.Array) -> jax.Array:
+        return array / (jnp.linalg.norm(array) + 1e-12)
+
+    def on_the_sphere(step: jax.Array, kernel: jax.Array) -> jax.Array:
+        initial_norm = math.sqrt(2 * kernel.shape[-1])  # That of He's initialisation.
+        return initial_norm * (unit(kernel) - step) - kernel
+
+    return optax.chain(
+        optax.contrib.scale_by_muon(
+            ns_steps=4, beta=config.momentum, weight_dimension_numbers=as_matrices
+        ),
+        optax.stateless_with_tree_map(lambda direction, _: unit(direction)),
+        optax.scale_by_schedule(rate),
+        optax.stateless_with_tree_map(on_the_sphere),
     )

@@ -22,11 +22,6 @@ NAME = "classifier"
 States = tuple[TrainState, ...]
 
 
-def steps_per_epoch(train_examples: int, batch_size: int) -> int:
-    """The same for every method, whatever share of each batch is real."""
-    return -(-train_examples // batch_size)
-
-
 class ClassifierTask:
     """The host state holds each copy's best weights so far, by validation accuracy."""
 
@@ -36,18 +31,18 @@ class ClassifierTask:
         self, config: ConfigDict, dataset: Dataset, model: Model, stages: Sequence[Augmentation]
     ):
         self._config, self._dataset, self._model, self._stages = config, dataset, model, stages
-        self.evaluate_every = steps_per_epoch(len(dataset.train), config.train.batch_size)
+        self.evaluate_every = order.steps_per_epoch(len(dataset.train), config.train.batch_size)
         self.steps = config.train.epochs * self.evaluate_every
         # A member's number and the seed decide all that is random about it.
         self._members = [config.ensemble.first_member + copy for copy in range(model.copies)]
-        optimiser = make_optimiser(config.train, self.evaluate_every)
+        optimiser = make_optimiser(config.train, self.evaluate_every, dataset.num_classes)
         dtype = jnp.dtype(devices.compute_dtype(config.precision))
         self.pure_step = Step(model, stages, optimiser, dtype)
         self._update = devices.parallel(self.pure_step.train_step, donate_first=True)
         self.predict = Predictor(model, config.evaluation.batch_size)
 
     def init(self) -> loop.State:
-        init, key = jax.jit(self.pure_step.init), jax.random.key(self._config.seed)
+        init, key = devices.once(self.pure_step.init), jax.random.key(self._config.seed)
         states = tuple(init(jax.random.fold_in(key, member)) for member in self._members)
         best = tuple(_best(state.variables, accuracy=-1.0, epoch=0) for state in states)
         return loop.State(states, best)

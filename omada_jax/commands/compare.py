@@ -1,6 +1,7 @@
 """`omada compare`: trains methods × seeds, and says which differences are more than noise."""
 
 import argparse
+import dataclasses
 from collections.abc import Sequence
 
 from omada_jax.commands import config_flags
@@ -24,6 +25,17 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--seeds", type=int, default=3, help="runs of each row (default: 3)")
     parser.add_argument("--baseline", help="the row to compare with (default: the first)")
     parser.add_argument("--workdir", default="runs/comparison", help="default: runs/comparison")
+    parser.add_argument(
+        "--split",
+        choices=("test", "validation"),
+        default="test",
+        help="the images to compare on; choose settings on validation (default: test)",
+    )
+    parser.add_argument(
+        "--keep",
+        metavar="DIR",
+        help="keep each run's figures here, and do not train a run whose figures are here",
+    )
     parser.add_argument("--dry-run", action="store_true", help="check all, list the runs and stop")
     arguments, overrides = config_flags.parse(parser, argv)
     if arguments.table and (arguments.config or arguments.methods):
@@ -34,7 +46,7 @@ def main(argv: Sequence[str]) -> int:
         raise UserError("Give --config and --methods, or --table.")
 
     # Imported late, so that --help is instant.
-    from omada_jax import results
+    from omada_jax.comparison.ledger import Ledger
     from omada_jax.comparison.study import Study, studies_of_table
     from omada_jax.runtime import files, host
 
@@ -46,13 +58,16 @@ def main(argv: Sequence[str]) -> int:
     else:
         methods = [name.strip() for name in arguments.methods.split(",") if name.strip()]
         studies = [Study.of(arguments.config, overrides, methods, arguments.seeds, workdir)]
+    if arguments.keep:
+        ledger = Ledger(files.absolute(arguments.keep))
+        studies = [dataclasses.replace(study, ledger=ledger) for study in studies]
     for study in studies:
         study.check(arguments.baseline)
     for study in studies:
         if arguments.dry_run:
             for job in study.jobs:
-                finished = results.are_written(study.runs / job.name)
+                finished = study.runner.is_finished(job)
                 print(f"{'finished' if finished else 'to train'}  {job.name}")
         else:
-            print(study.finish(arguments.baseline))
+            print(study.finish(arguments.baseline, arguments.split))
     return 0

@@ -8,9 +8,9 @@ from ml_collections import ConfigDict
 
 from omada_jax.config.checks import check_config
 from omada_jax.config.defaults import default_config
-from omada_jax.config.loading import load_config, split_spec
+from omada_jax.config.loading import load_config, set_value, split_spec
 from omada_jax.errors import UserError
-from omada_jax.workdir import digest
+from omada_jax.workdir import LOCATIONS, digest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +25,12 @@ class Job:
         kind = "" if ensemble.kind == "none" else f"-{ensemble.kind}"
         member = f"-member{ensemble.first_member}" if ensemble.first_member else ""
         return f"{self.config.method}{kind}-seed{self.config.seed}{member}-{digest(self.config)}"
+
+    def without_locations(self) -> "Job":
+        config = copy.deepcopy(self.config)
+        for key in LOCATIONS:
+            set_value(config, key, "")
+        return Job(config)
 
     def members(self) -> list["Job"]:
         """The single runs that a deep ensemble consists of, if they can be trained apart."""

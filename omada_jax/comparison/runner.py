@@ -12,6 +12,8 @@ from etils import epath
 from omada_jax import pipeline, results, workdir
 from omada_jax.classifier import task
 from omada_jax.comparison.entries import Job
+from omada_jax.comparison.finished import Finished, read_run
+from omada_jax.comparison.ledger import Ledger
 from omada_jax.errors import Busy, UserError
 from omada_jax.plan import Plan, make_plan
 from omada_jax.runtime import artefacts, checkpoints, loop
@@ -20,67 +22,96 @@ _logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_TRIES = 5
 
 
-def check_data(jobs: Sequence[Job], runs: epath.Path) -> None:
-    """Reads each distinct data set once, and refuses stored runs that saw other images."""
-    records: dict[str, dict] = {}
-    for job in jobs:
+class Runner:
+    """Keeps runs in the folders under `runs`, and their figures in `ledger` if there is one."""
+
+    def __init__(self, runs: epath.Path, ledger: Ledger | None = None):
+        self._runs, self._ledger = runs, ledger
+        self._plan_of_data: dict[str, Plan] = {}
+
+    def plan(self, job: Job) -> Plan:
+        """Each distinct data set is read once."""
         key = job.config.data.to_json() + job.config.shift.to_json()
-        if key not in records:
-            records[key] = make_plan(job.config, runs / job.name).record
-        workdir.check_data_matches(runs / job.name, records[key])
-    if len({record["dataset"]["fingerprints"]["test"] for record in records.values()}) > 1:
-        raise UserError("The rows have different test images, so they cannot be compared.")
+        plan = make_plan(job.config, self._runs / job.name, None, self._plan_of_data.get(key))
+        self._plan_of_data.setdefault(key, plan)
+        return plan
 
+    def check_data(self, jobs: Sequence[Job]) -> None:
+        """Refuses stored runs that saw other images."""
+        test_sets = set()
+        for job in jobs:
+            fingerprints = self.plan(job).record["dataset"]["fingerprints"]
+            test_sets.add(fingerprints["test"])
+            if self._ledger:
+                self._ledger.check(job, fingerprints)
+        if len(test_sets) > 1:
+            raise UserError("The rows have different test images, so they cannot be compared.")
 
-def train_missing(jobs: Sequence[Job], runs: epath.Path) -> None:
-    """Skips a run that another process holds, and waits for it when nothing else is left."""
-    waiting = list({job.name: job for job in jobs}.values())
-    announced = False
-    while waiting := [job for job in waiting if not results.are_written(runs / job.name)]:
-        for job in waiting:
-            with contextlib.suppress(Busy):
-                _finish(job, runs, len(waiting))
-                break
-        else:
-            if not announced:
-                _logger.info("Waiting for %d run(s) that other processes hold.", len(waiting))
-            announced = True
-            time.sleep(_SECONDS_BETWEEN_TRIES)
+    def is_finished(self, job: Job) -> bool:
+        return self._is_kept(job) or results.are_written(self._runs / job.name)
 
+    def read(self, job: Job, split: str) -> Finished:
+        self._keep(job)
+        if self._ledger:
+            return self._ledger.read(job, split)
+        return read_run(self._runs / job.name, split)
 
-def _finish(job: Job, runs: epath.Path, left: int) -> None:
-    workdir.check_free(runs / job.name)
-    held_elsewhere = None
-    for member in job.members():
-        try:
-            if not (runs / member.name / "trained").exists():
-                with _planned(member, runs, left) as plan:
-                    pipeline.train(plan)
-                    (plan.workdir / "trained").write_bytes(b"")
-        except Busy as busy:
-            held_elsewhere = busy
-    if held_elsewhere:
-        raise held_elsewhere
-    with _planned(job, runs, left) as plan:
-        if job.members():
-            _assemble(plan, [runs / member.name for member in job.members()])
-        pipeline.run(plan)
+    def train_missing(self, jobs: Sequence[Job]) -> None:
+        """Skips a run that another process holds, and waits for it when nothing else is left."""
+        waiting = list({job.name: job for job in jobs}.values())
+        announced = False
+        while waiting := [job for job in waiting if not self.is_finished(job)]:
+            for job in waiting:
+                with contextlib.suppress(Busy):
+                    self._finish(job, len(waiting))
+                    self._keep(job)
+                    break
+            else:
+                if not announced:
+                    _logger.info("Waiting for %d run(s) that other processes hold.", len(waiting))
+                announced = True
+                time.sleep(_SECONDS_BETWEEN_TRIES)
 
+    def _is_kept(self, job: Job) -> bool:
+        return self._ledger is not None and self._ledger.holds(job)
 
-@contextlib.contextmanager
-def _planned(job: Job, runs: epath.Path, left: int) -> Iterator[Plan]:
-    """The job's plan, once its generator exists. One process makes that for all the others."""
-    workdir.check_free(runs / job.name)
-    plan = make_plan(job.config, runs / job.name)
-    generator = artefacts.name_for("generator", plan.generator_recipe)
-    untrained = plan.sampler and not any(artefacts.copies(plan.workdir, generator))
-    with workdir.lock(runs / ".locks" / generator) if untrained else contextlib.nullcontext():
-        _logger.info("%s (%d to go)", job.name, left)
-        if untrained:
-            with workdir.claim(plan.workdir, plan.record):
-                pipeline.obtain_generator(plan)
-    yield plan
-    jax.clear_caches()  # Each run compiles its own programs, and they would pile up.
+    def _keep(self, job: Job) -> None:
+        if self._ledger and not self._is_kept(job):
+            self._ledger.add(job, self._runs / job.name)
+
+    def _finish(self, job: Job, left: int) -> None:
+        workdir.check_free(self._runs / job.name)
+        held_elsewhere = None
+        for member in job.members():
+            try:
+                if not (self._runs / member.name / "trained").exists():
+                    with self._planned(member, left) as plan:
+                        pipeline.train(plan)
+                        (plan.workdir / "trained").write_bytes(b"")
+            except Busy as busy:
+                held_elsewhere = busy
+        if held_elsewhere:
+            raise held_elsewhere
+        with self._planned(job, left) as plan:
+            if job.members():
+                _assemble(plan, [self._runs / member.name for member in job.members()])
+            pipeline.run(plan)
+
+    @contextlib.contextmanager
+    def _planned(self, job: Job, left: int) -> Iterator[Plan]:
+        """The job's plan, once its generator exists. One process makes that for all the others."""
+        workdir.check_free(self._runs / job.name)
+        plan = self.plan(job)
+        generator = artefacts.name_for("generator", plan.generator_recipe)
+        untrained = plan.sampler and not any(artefacts.copies(plan.workdir, generator))
+        lock = workdir.lock(self._runs / ".locks" / generator)
+        with lock if untrained else contextlib.nullcontext():
+            _logger.info("%s (%d to go)", job.name, left)
+            if untrained:
+                with workdir.claim(plan.workdir, plan.record):
+                    pipeline.obtain_generator(plan)
+        yield plan
+        jax.clear_caches()  # Each run compiles its own programs, and they would pile up.
 
 
 def _assemble(plan: Plan, members: Sequence[epath.Path]) -> None:

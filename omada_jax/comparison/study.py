@@ -1,21 +1,22 @@
 """One comparison, from its rows to the files that it leaves."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
 
-from omada_jax.comparison import runner, statistics
+from omada_jax.comparison import statistics
 from omada_jax.comparison.entries import Job, jobs_for
+from omada_jax.comparison.ledger import Ledger
 from omada_jax.comparison.published import TABLES
+from omada_jax.comparison.runner import Runner
 from omada_jax.errors import unknown_choice
-from omada_jax.evaluation import Predictions
 from omada_jax.reports import comparison_tables as tables
 from omada_jax.reports.comparison_page import render_comparison
 from omada_jax.reports.terminal import as_text
 from omada_jax.runtime import files
-from omada_jax.workdir import read_record
 
 FORMAT_VERSION = 1
 
@@ -26,6 +27,7 @@ class Study:
     runs: epath.Path  # Runs lie side by side, which is how they find each other's generators.
     output: epath.Path
     published: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
+    ledger: Ledger | None = None
 
     @classmethod
     def of(
@@ -43,15 +45,19 @@ class Study:
         """Seed by seed, so that a comparison cut short has every row for its first seeds."""
         return [job for same_seed in zip(*self.rows.values(), strict=True) for job in same_seed]
 
+    @functools.cached_property
+    def runner(self) -> Runner:
+        return Runner(self.runs, self.ledger)
+
     def check(self, baseline: str | None) -> None:
         if baseline and baseline not in self.rows:
             raise unknown_choice("baseline", baseline, self.rows)
-        runner.check_data(self.jobs, self.runs)
+        self.runner.check_data(self.jobs)
 
-    def finish(self, baseline: str | None) -> str:
+    def finish(self, baseline: str | None, split: str = "test") -> str:
         """Trains what is missing and writes the outputs. Returns a summary for the terminal."""
-        runner.train_missing(self.jobs, self.runs)
-        comparison = self._compare(baseline or next(iter(self.rows)))
+        self.runner.train_missing(self.jobs)
+        comparison = self._compare(baseline or next(iter(self.rows)), split)
         results, differences = (
             tables.results_table(comparison),
             tables.differences_table(comparison),
@@ -75,27 +81,21 @@ class Study:
             ]
         )
 
-    def _compare(self, baseline: str) -> dict[str, Any]:
-        finished = {name: [self._read(job) for job in jobs] for name, jobs in self.rows.items()}
-        first = self.rows[baseline][0]
-        dataset = read_record(self.runs / first.name)["dataset"]
+    def _compare(self, baseline: str, split: str) -> dict[str, Any]:
+        finished = {
+            name: [self.runner.read(job, split) for job in jobs] for name, jobs in self.rows.items()
+        }
+        plan = self.runner.plan(self.rows[baseline][0])
         return {
             "format_version": FORMAT_VERSION,
-            "dataset": {key: dataset[key] for key in ("name", "counts")},
-            "shift_source": finished[baseline][0].metrics.get("shift", {}).get("source"),
+            "dataset": {key: plan.record["dataset"][key] for key in ("name", "counts")},
+            "split": split,
+            "shift_source": (split == "test" and plan.config.shift.source) or None,
             "seeds": [job.config.seed for job in self.rows[baseline]],
-            **statistics.compare(finished, baseline, first.config.evaluation.bins),
+            **statistics.compare(finished, baseline),
             "published": dict(self.published),
             "runs": {name: [job.name for job in jobs] for name, jobs in self.rows.items()},
         }
-
-    def _read(self, job: Job) -> statistics.Finished:
-        folder = self.runs / job.name
-        return statistics.Finished(
-            metrics=files.read_json(folder / "metrics.json"),
-            test=Predictions(**files.read_arrays(folder / "predictions" / "test.npz")),  # type: ignore[arg-type]
-            seconds=sum(files.read_json(folder / "timing.json")["seconds"].values()),
-        )
 
 
 def studies_of_table(

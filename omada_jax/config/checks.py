@@ -5,6 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from omada_jax.attack.rendering import RENDERERS
 from omada_jax.classifier.model import ENSEMBLES
 from omada_jax.config.loading import flatten
 from omada_jax.errors import UserError, unknown_choice
@@ -15,9 +16,12 @@ from omada_jax.runtime import devices
 _NAMES: dict[str, Sequence[str]] = {
     "precision": ("auto", "float32", "bfloat16"),
     "ensemble.kind": ENSEMBLES,
+    "train.optimiser": ("sgd", "muon"),
     "train.schedule": ("step", "cosine"),
     "train.checkpoint": ("best", "last"),
     "camixup.gate_on": ("member", "ensemble"),
+    "attack.targets": ("uniform", "confused"),
+    "attack.images": tuple(RENDERERS),
 }
 # What the values must be, the test, and the keys. Tuples are tested item by item.
 _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
@@ -28,7 +32,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "generator.steps generator.channels generator.patch generator.hidden "
         "generator.discriminator_steps generator.learning_rate generator.classifier_weight "
         "generator.discriminator_learning_rate attack.steps attack.step_size "
-        "attack.samples_per_path evaluation.batch_size evaluation.bins",
+        "attack.samples_per_path evaluation.batch_size evaluation.bins train.muon_rate",
     ),
     (
         "at least 2",
@@ -42,7 +46,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         lambda value: value >= 0,
         "model.depth model.width train.weight_decay train.warmup_epochs augment.pad "
         "generator.reconstruction_weight attack.set_size evaluation.bootstrap "
-        "runtime.checkpoint_seconds",
+        "runtime.checkpoint_seconds generator.crop attack.teachers",
     ),
     (
         "from 0 to 2147483647",
@@ -53,10 +57,15 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "at least 0 and below 1",
         lambda value: 0 <= value < 1,
         "train.momentum smoothing.epsilon ensemble.dropout_rate generator.adam_b1 "
-        "generator.adam_b2 generator.ema_decay",
+        "generator.adam_b2 generator.ema_decay augment.clean_finish",
     ),
     ("between 0 and 1", lambda value: 0 < value < 1, "evaluation.target_error"),
-    ("from 0 to 1", lambda value: 0 <= value <= 1, "attack.boundary_fraction"),
+    (
+        "from 0 to 1",
+        lambda value: 0 <= value <= 1,
+        "attack.boundary_fraction recommended.cutmix_share",
+    ),
+    ("from 0 to 0.5", lambda value: 0 <= value <= 0.5, "recommended.noise_share recommended.jitter"),
     ("fractions of the run, from 0 to 1", lambda value: 0 <= value <= 1, "train.milestones"),
 ]
 
@@ -99,6 +108,8 @@ def _check_combination(config: ConfigDict) -> None:
         raise UserError("Crop and flip are on, but augment.pad is 0 and augment.flip is false.")
     if config.method == "label_smoothing" and not config.smoothing.epsilon:
         raise UserError("label_smoothing with smoothing.epsilon=0 is the method base.")
+    if config.method == "recommended" and config.train.batch_size < 8:
+        raise UserError("recommended needs train.batch_size of 8 or more: two images are noise.")
     if ensemble.kind in ("deep", "batch") and ensemble.size < 2:
         raise UserError("An ensemble needs ensemble.size of 2 or more. For one, use ensemble=none.")
     if ensemble.kind == "dropout" and not ensemble.dropout_rate:

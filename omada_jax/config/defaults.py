@@ -23,7 +23,9 @@ def default_config() -> ConfigDict:
     config.train = {
         "epochs": 200,
         "batch_size": 128,
+        "optimiser": "sgd",
         "learning_rate": 0.1,
+        "muon_rate": 0.03,
         "momentum": 0.9,
         "nesterov": False,
         "weight_decay": 5e-4,
@@ -33,10 +35,11 @@ def default_config() -> ConfigDict:
         "decay": 0.1,
         "checkpoint": "best",
     }
-    config.augment = {"standard": False, "pad": 4, "flip": True}
+    config.augment = {"standard": False, "pad": 4, "flip": True, "clean_finish": 0.0}
     config.mixup = {"alpha": 0.1}
     config.smoothing = {"epsilon": 0.1}
     config.camixup = {"gate_on": "member"}
+    config.recommended = {"jitter": 0.3, "cutmix_share": 0.4, "noise_share": 0.03}
     config.generator = {
         "seed": 0,
         "steps": 100_000,
@@ -56,6 +59,8 @@ def default_config() -> ConfigDict:
         "classifier_weight": 1.0,
         "reconstruction_weight": 0.0,
         "augment": False,
+        "crop": 0,
+        "flip": False,
     }
     config.attack = {
         "seed": 0,
@@ -64,6 +69,11 @@ def default_config() -> ConfigDict:
         "boundary_fraction": 0.5,
         "samples_per_path": 4,
         "set_size": 0,
+        "stop_at_target": False,
+        "targets": "uniform",
+        "images": "decoded",
+        "fresh": False,
+        "teachers": 0,
     }
     config.evaluation = {"batch_size": 256, "bins": 15, "bootstrap": 200, "target_error": 0.05}
     # These change no result, so they may differ between the starts of one run.

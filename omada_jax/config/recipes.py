@@ -32,6 +32,11 @@ def _chosen(choices: Choices, default_net: str) -> ConfigDict:
     return config
 
 
+def _with_methods_settings(config: ConfigDict) -> ConfigDict:
+    config.update_from_flattened_dict(dict(find_method(config.method).settings))
+    return config
+
+
 def paper_config(choices: str, source: str) -> ConfigDict:
     """The published settings. They need an accelerator."""
     chosen = parse_choices(choices)
@@ -52,7 +57,7 @@ def paper_config(choices: str, source: str) -> ConfigDict:
         if chosen.ensemble == "batch":
             epochs, drops = 250, (100, 200, 225)
     train.update(weight_decay=decay, epochs=epochs, milestones=tuple(at / epochs for at in drops))
-    return config
+    return _with_methods_settings(config)
 
 
 def small_config(choices: str, source: str = "") -> ConfigDict:
@@ -84,4 +89,6 @@ def small_config(choices: str, source: str = "") -> ConfigDict:
     # Paths arrive within about 100 steps. A small decoder makes noise of the codes far beyond.
     config.attack.steps = 150
     config.runtime.checkpoint_seconds = 30.0
-    return config
+    if config.method == "recommended":
+        config.train.epochs *= 2
+    return _with_methods_settings(config)

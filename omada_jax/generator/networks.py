@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from omada_jax.networks.layers import Layers
-from omada_jax.networks.operations import average_pool
+from omada_jax.networks.pooling import average_pool
 
 
 @dataclasses.dataclass(frozen=True)

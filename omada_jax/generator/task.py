@@ -15,6 +15,7 @@ from omada_jax.generator import spectral_norm
 from omada_jax.generator.diffaugment import diffaugment
 from omada_jax.generator.networks import Architecture, Autoencoder, Discriminator, Scores
 from omada_jax.generator.trained import to_signed
+from omada_jax.imaging.crop import crop_and_flip
 from omada_jax.networks.layers import Layers
 from omada_jax.runtime import devices, loop, order
 
@@ -78,7 +79,7 @@ class GeneratorTask:
         self._monitor = devices.RowMap(self._rebuild_and_classify, _MONITORED_IMAGES // 4)
 
     def init(self) -> loop.State:
-        return loop.State(jax.jit(self._init)(jax.random.key(self._config.seed)), {})
+        return loop.State(devices.once(self._init)(jax.random.key(self._config.seed)), {})
 
     def step(self, state: GeneratorState, step: int) -> tuple[GeneratorState, dict[str, list[Any]]]:
         """The discriminator's last turn shares its forward pass with the autoencoder's update."""
@@ -138,7 +139,11 @@ class GeneratorTask:
         config, layers = self._config, self._layers
         normals, augment_key = self.draws(state.key, state.step, inputs.turn)
         noise, prior = devices.local_rows(normals, axis=1)
-        images = to_signed(devices.local_rows(inputs.images))
+        images = inputs.images
+        if config.crop or config.flip:
+            crop_key, augment_key = jax.random.split(augment_key)
+            images = crop_and_flip(crop_key, images, config.crop, config.flip)
+        images = to_signed(devices.local_rows(images))
         variables = {**state.autoencoder, "params": params}
 
         def apply(method: str, x: jax.Array) -> Any:

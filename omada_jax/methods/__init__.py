@@ -5,10 +5,14 @@ from omada_jax.methods.augmix import AugMix
 from omada_jax.methods.base import Augmentation, Batch, Ingredients, Method
 from omada_jax.methods.camixup import ClassGatedMixup, ForgettingGatedMixup
 from omada_jax.methods.ceda import Ceda
+from omada_jax.methods.clean_finish import Until
 from omada_jax.methods.crop_flip import CropFlip
+from omada_jax.methods.cutmix import CutMix
+from omada_jax.methods.jitter import Jitter
 from omada_jax.methods.mixup import ManifoldMixup, Mixup
-from omada_jax.methods.omada import LabelMode, OmadaHalf
+from omada_jax.methods.omada import GatedOmadaHalf, LabelMode, OmadaHalf
 from omada_jax.methods.smoothing import LabelSmoothing
+from omada_jax.runtime.order import steps_per_epoch
 
 __all__ = ["METHODS", "Augmentation", "Batch", "Ingredients", "Method"]
 
@@ -16,9 +20,19 @@ __all__ = ["METHODS", "Augmentation", "Batch", "Ingredients", "Method"]
 def _omada(sampler: str, label_mode: LabelMode) -> Method:
     def build(given: Ingredients) -> list[Augmentation]:
         assert given.omada_set is not None
-        return [OmadaHalf(given.omada_set, label_mode)]
+        return [OmadaHalf(given.omada_set, label_mode, given.later_sets)]
 
     return Method(build, sampler=sampler, batch_multiple=2)
+
+
+def _gated_omada(given: Ingredients) -> list[Augmentation]:
+    assert given.omada_set is not None
+    labels, classes = given.dataset.train.labels, given.dataset.num_classes
+    return [
+        GatedOmadaHalf(
+            given.omada_set, "soft", given.later_sets, train_labels=labels, num_classes=classes
+        )
+    ]
 
 
 def _mixup(given: Ingredients) -> Mixup:
@@ -36,6 +50,12 @@ def _forgetting_gated(given: Ingredients) -> Mixup:
 
 def _augmix_to_mix(given: Ingredients) -> AugMix:
     return AugMix(spare_first_member=given.config.ensemble.kind == "batch")
+
+
+def _recommended(given: Ingredients) -> list[Augmentation]:
+    settings = given.config.recommended
+    parts = (Jitter, settings.jitter), (CutMix, settings.cutmix_share), (Ceda, settings.noise_share)
+    return [stage(amount) for stage, amount in parts if amount]
 
 
 METHODS: dict[str, Method] = {
@@ -60,6 +80,18 @@ METHODS: dict[str, Method] = {
     "augcamixup": Method(
         lambda given: [_augmix_to_mix(given), _class_gated(given)], from_slides=True
     ),
+    "caomada": Method(_gated_omada, sampler="entropy", batch_multiple=2),
+    "recommended": Method(
+        _recommended,
+        settings={
+            "augment.clean_finish": 0.12,
+            "train.optimiser": "muon",
+            "train.weight_decay": 1e-3,
+            "train.schedule": "cosine",
+            "train.warmup_epochs": 1.0,
+            "train.checkpoint": "last",
+        },
+    ),
 }
 
 
@@ -72,8 +104,14 @@ def find_method(name: str) -> Method:
 def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
     """The method's stages, with crop and flip among them if `augment.standard` is on."""
     stages, augment = find_method(given.config.method).build(given), given.config.augment
-    return (
+    stages = (
         *(stage for stage in stages if stage.before_crop),
         *([CropFlip(augment.pad, augment.flip)] if augment.standard else []),
         *(stage for stage in stages if not stage.before_crop),
     )
+    if not augment.clean_finish:
+        return stages
+    train = given.config.train
+    steps = train.epochs * steps_per_epoch(len(given.dataset.train), train.batch_size)
+    last = round(steps * (1 - augment.clean_finish))
+    return tuple(Until(stage, last) if stage.distorts else stage for stage in stages)

@@ -1,7 +1,7 @@
 """What a method is made of."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.struct
@@ -36,6 +36,8 @@ class Augmentation:
 
     # Whether crop and flip, when they are on, come after this stage and not before it.
     before_crop = False
+    # Whether `augment.clean_finish` switches it off. Such a stage overrides `apply` alone.
+    distorts = False
 
     def init(self) -> Any:
         return ()
@@ -65,6 +67,7 @@ class Ingredients:
     config: ConfigDict
     dataset: Dataset
     omada_set: OmadaSet | None = None
+    later_sets: Callable[[int], OmadaSet] | None = None  # With `attack.fresh`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Method:
       batch_multiple: The batch size must be a multiple of this.
       mixup_alpha: The default of `mixup.alpha`.
       from_slides: Whether its defaults come from the CAMixup work and not the OMADA paper.
+      settings: Defaults that it brings with it, by config key.
     """
 
     build: Callable[[Ingredients], Sequence[Augmentation]]
@@ -83,3 +87,4 @@ class Method:
     batch_multiple: int = 1
     mixup_alpha: float | None = None
     from_slides: bool = False
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)

@@ -8,29 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from omada_jax.methods.base import Batch
+from omada_jax.methods.gate import ClassGate
 from omada_jax.methods.mixup import Mixup
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassGatedMixup(Mixup):
-    """Equation 1 of CAMixup: a class is not mixed while its accuracy exceeds its confidence."""
-
+class ClassGatedMixup(ClassGate, Mixup):
     num_classes: int
-
-    def init(self) -> jax.Array:
-        return jnp.zeros(self.num_classes, bool)
 
     def gate(self, state: jax.Array, batch: Batch) -> jax.Array:
         return state[batch.labels]
-
-    def adapt(self, state: np.ndarray, probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        surplus = (probs.argmax(axis=-1) == labels) - probs.max(axis=-1)
-        underconfident = np.bincount(labels, surplus, self.num_classes) > 0
-        # A class with no validation image gives no reason to change its gate.
-        return np.where(np.bincount(labels, minlength=self.num_classes), ~underconfident, state)
-
-    def mixed_classes(self, state: np.ndarray) -> np.ndarray:
-        return state.astype(float)
 
 
 class Forgetting(NamedTuple):

@@ -1,5 +1,6 @@
-"""CEDA (Hein and others, 2019): half of the batch becomes blurred noise with a uniform label."""
+"""CEDA (Hein and others, 2019): part of the batch becomes blurred noise with a uniform label."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -10,22 +11,26 @@ from omada_jax.methods.base import Augmentation, Batch
 _BLUR_RANGE = (1.0, 2.5)
 
 
+@dataclasses.dataclass(frozen=True)
 class Ceda(Augmentation):
-    """A quarter of the batch has its pixels permuted, and a quarter is uniform noise."""
+    """Half of the noise is images with their pixels permuted, and half is uniform."""
+
+    share: float = 0.5
 
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
         count, *shape = batch.images.shape
-        half, quarter = count // 2, count // 4
+        each = max(1, round(count * self.share / 2))
+        first = count - 2 * each
         permute_key, noise_key, blur_key = jax.random.split(key, 3)
-        pixels = batch.images[half : half + quarter].reshape(quarter, -1, shape[-1])
-        permuted = jax.vmap(jax.random.permutation)(jax.random.split(permute_key, quarter), pixels)
-        uniform = jax.random.uniform(noise_key, (quarter, *shape))
-        noise = jnp.concatenate([permuted.reshape(quarter, *shape), uniform])
-        sigmas = jax.random.uniform(blur_key, (half,), jnp.float32, *_BLUR_RANGE)
+        pixels = batch.images[first : first + each].reshape(each, -1, shape[-1])
+        permuted = jax.vmap(jax.random.permutation)(jax.random.split(permute_key, each), pixels)
+        uniform = jax.random.uniform(noise_key, (each, *shape))
+        noise = jnp.concatenate([permuted.reshape(each, *shape), uniform])
+        sigmas = jax.random.uniform(blur_key, (2 * each,), jnp.float32, *_BLUR_RANGE)
         noise = jax.vmap(_full_range)(jax.vmap(blur)(noise, sigmas))
         return batch.replace(
-            images=batch.images.at[half:].set(noise),
-            targets=batch.targets.at[half:].set(1 / batch.targets.shape[-1]),
+            images=batch.images.at[first:].set(noise),
+            targets=batch.targets.at[first:].set(1 / batch.targets.shape[-1]),
         )
 
 

@@ -1,7 +1,8 @@
 """OMADA's half batch: the second half of each batch comes from the OMADA set."""
 
 import dataclasses
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,32 +10,65 @@ import numpy as np
 
 from omada_jax.attack.omada_set import OmadaSet
 from omada_jax.methods.base import Augmentation, Batch
+from omada_jax.methods.gate import ClassGate
 from omada_jax.runtime import order
 
 LabelMode = Literal["soft", "hard", "uniform"]
 
 
-@dataclasses.dataclass(frozen=True)
+class Drawn(NamedTuple):
+    images: Any
+    soft_labels: Any
+    sources: Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class OmadaHalf(Augmentation):
+    """With `later_sets`, each set is used once, and is followed by that of the next number."""
+
     omada_set: OmadaSet
     label_mode: LabelMode
+    later_sets: Callable[[int], OmadaSet] | None = None
 
     before_crop = True
 
-    def supply(
-        self, seed: tuple[int, ...], step: int, batch_size: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        rows = order.batch_rows(seed, len(self.omada_set), batch_size // 2, step)
-        return self.omada_set.images[rows], self.omada_set.soft_labels[rows]
+    def supply(self, seed: tuple[int, ...], step: int, batch_size: int) -> Drawn:
+        samples, half = self.omada_set, batch_size // 2
+        if self.later_sets:
+            number, step = divmod(step, max(1, len(samples) // half))
+            samples = self.later_sets(number) if number else samples
+        rows = order.batch_rows(seed, len(samples), half, step)
+        return Drawn(samples.images[rows], samples.soft_labels[rows], samples.sources[rows])
+
+    def admits(self, state: Any, drawn: Drawn) -> jax.Array:
+        """Which samples take a real image's place."""
+        return jnp.ones(len(drawn.images), bool)
 
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
-        images, targets = batch.supplied
-        num_classes = targets.shape[-1]
+        images, targets, _ = batch.supplied
+        half, num_classes = targets.shape
         if self.label_mode == "hard":
             targets = jax.nn.one_hot(targets.argmax(axis=-1), num_classes)
         elif self.label_mode == "uniform":
             targets = jnp.full_like(targets, 1 / num_classes)
+        admitted = self.admits(state, batch.supplied)
+
+        def with_samples(real: jax.Array, samples: jax.Array) -> jax.Array:
+            chosen = admitted.reshape(-1, *[1] * (real.ndim - 1))
+            return real.at[half:].set(jnp.where(chosen, samples, real[half:]))
+
         return batch.replace(
-            images=batch.images.at[len(images) :].set(images / 255),
-            targets=batch.targets.at[len(images) :].set(targets),
+            images=with_samples(batch.images, images / 255),
+            targets=with_samples(batch.targets, targets),
         )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class GatedOmadaHalf(ClassGate, OmadaHalf):
+    """Confidence-adjusted OMADA: only paths that leave an overconfident class give samples."""
+
+    train_labels: np.ndarray
+    num_classes: int
+
+    def admits(self, state: jax.Array, drawn: Drawn) -> jax.Array:
+        return state[jnp.asarray(self.train_labels)[drawn.sources]]

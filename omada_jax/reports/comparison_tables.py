@@ -32,6 +32,7 @@ COLUMNS = {
     "ood_mean_confidence": Column("OOD confidence %", 100, ".1f"),
     "shift_accuracy": Column("Shift accuracy %", 100, ".2f"),
     "shift_ece": Column("Shift ECE %", 100, ".2f"),
+    "latent_accuracy": Column("Latent accuracy %", 100, ".1f"),
     "seconds": Column("Training minutes", 1 / 60, ".1f"),
 }
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

@@ -1,4 +1,4 @@
-"""Generators and OMADA sets: made once, and found again by a hash of what made them.
+"""Generators, teachers and OMADA sets: made once, and found again by a hash of what made them.
 
 An artefact is a folder with `arrays.npz` and `manifest.json`. The manifest is written last, so a
 folder without one is unfinished. Each run holds its own copy and can be moved by itself.
@@ -37,12 +37,15 @@ def folder_of(workdir: epath.Path, name: str) -> epath.Path:
     return workdir / "artefacts" / name
 
 
+def neighbours(workdir: epath.Path) -> list[epath.Path]:
+    with contextlib.suppress(OSError):
+        return sorted(path for path in workdir.parent.iterdir() if path != workdir)
+    return []
+
+
 def copies(workdir: epath.Path, name: str) -> Iterator[epath.Path]:
     """Finished copies: this run's own, then those of the runs in the folders beside it."""
-    neighbours: list[epath.Path] = []
-    with contextlib.suppress(OSError):
-        neighbours = sorted(path for path in workdir.parent.iterdir() if path != workdir)
-    for run in (workdir, *neighbours):
+    for run in (workdir, *neighbours(workdir)):
         with contextlib.suppress(OSError):
             if (folder_of(run, name) / "manifest.json").exists():
                 yield folder_of(run, name)

@@ -7,7 +7,7 @@ own rows with `local_rows`. Results therefore do not depend on the number of dev
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,14 @@ from omada_jax.errors import UserError
 AXIS = "devices"
 Tree = Any
 
-# By default XLA hands CPU convolutions to a library whose weight gradients are slow. That
-# library's reductions, which batch norm needs, are faster than XLA's own, so they stay with it.
-_FAST_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+# By default XLA hands CPU work to a library, YNN, whose convolutions have slow weight gradients.
+# It is faster than XLA at batch norm's long sums and slower at short ones, such as a softmax's.
+_LEFT_TO_YNN = {
+    "convolutional": "LIBRARY_FUSION_TYPE_REDUCE",
+    "dense": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+Kind = Literal["convolutional", "dense"]
 
 
 def on_cpu() -> bool:
@@ -58,26 +63,35 @@ def check_divides(key: str, batch_size: int, multiple: int = 1) -> None:
 
 
 @functools.cache
-def _compiler_options() -> dict[str, Any]:
+def _compiler_options(kind: Kind) -> dict[str, Any]:
     if not on_cpu():
         return {}
     # The option is experimental. Asked for per program, an unknown one is an exception; in
     # XLA_FLAGS it would abort the process, and come too late in a notebook that has used JAX.
+    options = {"xla_cpu_experimental_ynn_fusion_type": _LEFT_TO_YNN[kind]}
     try:
-        jax.jit(jnp.negative, compiler_options=_FAST_CPU_OPTIONS).lower(1.0).compile()
+        jax.jit(jnp.negative, compiler_options=options).lower(1.0).compile()
     except (jax.errors.JaxRuntimeError, ValueError):
         return {}
-    return _FAST_CPU_OPTIONS
+    return options
 
 
-def parallel(function: Callable[..., Any], donate_first: bool = False) -> Callable[..., Any]:
+def parallel(
+    function: Callable[..., Any], donate_first: bool = False, kind: Kind = "convolutional"
+) -> Callable[..., Any]:
     """Compiles `function` to run on every device, over the leading axis of its arguments."""
     donated = (0,) if donate_first else ()
-    if _compiler_options() and jax.process_count() == 1:
+    if _compiler_options(kind) and jax.process_count() == 1:
         # pmap takes no compiler options, but a jit around it does.
         mapped = jax.pmap(function, AXIS)
-        return jax.jit(mapped, donate_argnums=donated, compiler_options=_compiler_options())
+        return jax.jit(mapped, donate_argnums=donated, compiler_options=_compiler_options(kind))
     return jax.pmap(function, AXIS, donate_argnums=donated)
+
+
+def once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles `function` for a call or two, such as to draw initial weights."""
+    # Optimising a random draw for each shape of kernel takes a CPU far longer than making it.
+    return jax.jit(function, compiler_options=_UNOPTIMISED if on_cpu() else None)
 
 
 def broadcast(tree: Tree) -> Tree:
@@ -148,13 +162,15 @@ class RowMap:
     is a replicated tree. Every host gets the whole result, as NumPy arrays.
     """
 
-    def __init__(self, function: Callable[..., Tree], batch_size: int):
+    def __init__(
+        self, function: Callable[..., Tree], batch_size: int, kind: Kind = "convolutional"
+    ):
         self._per_device = -(-batch_size // jax.device_count())
 
         def map_rows(shared: Tree, *rows: jax.Array) -> Tree:
             return jax.tree.map(global_rows, function(shared, *rows))
 
-        self._mapped = parallel(map_rows)
+        self._mapped = parallel(map_rows, kind=kind)
 
     def __call__(self, shared: Tree, *arrays: Any) -> Tree:
         return _join([unreplicate(part) for part in self._parts(shared, arrays)], len(arrays[0]))

@@ -5,6 +5,11 @@ import functools
 import numpy as np
 
 
+def steps_per_epoch(train_examples: int, batch_size: int) -> int:
+    """The same for every method, whatever share of each batch is real."""
+    return -(-train_examples // batch_size)
+
+
 def batch_rows(seed: tuple[int, ...], count: int, batch_size: int, step: int) -> np.ndarray:
     """The rows of batch `step` in an endless series of shuffles of `count` rows."""
     positions = np.arange(step * batch_size, (step + 1) * batch_size)

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from scipy import special
+from scipy import linalg, spatial, special
 
 from omada_jax import data
 from omada_jax.classifier.model import Inputs
@@ -98,7 +98,7 @@ def test_densenets_rate_drops_at_the_epochs_of_table_a1():
 
 def test_batch_ensemble_vectors_take_no_weight_decay():
     params = {"layer": {name: jnp.ones(1) for name in ("input_scale", "output_scale", "kernel")}}
-    optimiser = make_optimiser(load_config("cifar10:base").train, 100)
+    optimiser = make_optimiser(load_config("cifar10:base").train, 100, 10)
     updates, _ = optimiser.update(optax.tree.zeros_like(params), optimiser.init(params), params)
     moved = {name: float(value[0]) for name, value in updates["layer"].items()}
     assert moved == pytest.approx({"input_scale": 0, "output_scale": 0, "kernel": -0.1 * 5e-4})
@@ -117,3 +117,26 @@ def test_input_statistics_are_numpys():
     inputs = Inputs.of(images, 2)
     np.testing.assert_allclose(inputs.mean, images.mean(axis=(0, 1, 2)) / 255)
     np.testing.assert_allclose(inputs.std, images.std(axis=(0, 1, 2)) / 255)
+
+
+def test_muon_steps_along_the_gradients_orthogonal_factor_and_leaves_the_head_to_sgd():
+    rng, shapes = np.random.default_rng(0), {"hidden": (3, 3, 4, 6), "head": (6, 10)}
+    params, gradients = (
+        {name: {"kernel": rng.normal(size=s).astype(np.float32)} for name, s in shapes.items()}
+        for _ in range(2)
+    )
+    gradients["hidden"]["kernel"][..., 0] *= 10
+    settings = load_config("cifar10:base", {"train.optimiser": "muon"}).train
+    optimiser = make_optimiser(settings, 100, 10)
+    moved = optax.apply_updates(
+        params, optimiser.update(gradients, optimiser.init(params), params)[0]
+    )
+    head, hidden = params["head"]["kernel"], params["hidden"]["kernel"]
+    expected = head - 0.1 * (gradients["head"]["kernel"] + 5e-4 * head)
+    np.testing.assert_allclose(moved["head"]["kernel"], expected, atol=1e-6)
+    step = (hidden / np.linalg.norm(hidden) - moved["hidden"]["kernel"] / np.sqrt(12)).ravel()
+    assert np.linalg.norm(step) == pytest.approx(settings.muon_rate, rel=1e-3)
+    gradient = gradients["hidden"]["kernel"].reshape(36, 6)
+    orthogonal = linalg.polar(gradient)[0]
+    assert spatial.distance.cosine(step, orthogonal.ravel()) < 0.03
+    assert spatial.distance.cosine(gradient.ravel(), orthogonal.ravel()) > 0.3

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import omada_jax
 from omada_jax.commands import main
 from omada_jax.comparison import runner, statistics
 from omada_jax.comparison.entries import jobs_for
+from omada_jax.comparison.finished import Finished
 from omada_jax.comparison.study import studies_of_table
 from omada_jax.evaluation import Predictions, summarise
 from omada_jax.reports import comparison_tables as tables
@@ -61,6 +63,42 @@ def test_finished_runs_are_not_trained_again(workdir, monkeypatch):
     assert compare(workdir, "--methods", f"{DEEP},camixup", "--seeds", "2") == 0
 
 
+def test_the_validation_split_shows_nothing_of_the_test_images(workdir, tmp_path):
+    shutil.copytree(workdir / "runs", tmp_path / "runs")
+    assert compare(tmp_path, "--methods=camixup", "--seeds=2", "--split=validation") == 0
+    found = json.loads((tmp_path / "comparison.json").read_text())["methods"]["camixup"]
+    stored = [omada_jax.open_run(run).metrics for run in runs_of(tmp_path, "camixup")]
+    for metric, section in (("nll", "validation"), ("nll_scaled", "validation_scaled")):
+        expected = [metrics[section]["nll"] for metrics in stored]
+        assert found[metric]["values"] == pytest.approx(expected, rel=1e-4)
+    assert "50 validation images" in (tmp_path / "comparison.html").read_text()
+
+
+def test_kept_figures_stand_in_for_runs_that_are_gone(workdir, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(runner, "pipeline", None)
+    flags = [f"--methods=camixup,{DEEP}", "--seeds=2", f"--keep={tmp_path / 'kept'}"]
+    assert compare(workdir, *flags[:2]) == 0
+    whole = json.loads((workdir / "comparison.json").read_text())
+    assert compare(workdir, *flags) == 0
+    # Where the data lies is no part of a kept run's name.
+    assert compare(tmp_path / "new", *flags, f"--config.data.cache_dir={tmp_path / 'cache'}") == 0
+    again = json.loads((tmp_path / "new/comparison.json").read_text())
+    assert again["methods"] == whole["methods"]
+    intervals = [found["differences"][DEEP]["nll"]["interval"] for found in (again, whole)]
+    np.testing.assert_allclose(*intervals, atol=5e-4)
+
+    entry = min((tmp_path / "kept").iterdir())
+    kept = json.loads(entry.read_text())
+    for change, message in (
+        ({"fingerprints": {}}, "other images"),
+        ({"format_version": 2}, "Upgrade"),
+        ({"test": []}, "does not hold"),
+    ):
+        entry.write_text(json.dumps(kept | change))
+        assert compare(tmp_path / "new", *flags) == 1
+        assert message in capsys.readouterr().err
+
+
 def test_a_run_held_elsewhere_is_left_until_last(tmp_path, monkeypatch):
     held, free = jobs_for(TINY, {}, ["base"], 2)["base"]
     runs, finished = files.absolute(tmp_path), []
@@ -69,7 +107,7 @@ def test_a_run_held_elsewhere_is_left_until_last(tmp_path, monkeypatch):
     other_machine = lock(runs / held.name)
     other_machine.__enter__()
     monkeypatch.setattr(runner.time, "sleep", lambda _: other_machine.__exit__(None, None, None))
-    runner.train_missing([held, free], runs)
+    runner.Runner(runs).train_missing([held, free])
     assert finished == [free.name, held.name]
 
 
@@ -111,13 +149,13 @@ def simulated(sharpness, seeds=(0, 1, 2)):
     labels = rng.multinomial(1, special.softmax(true, axis=-1)).argmax(axis=-1)
     noisy = [true + 0.1 * np.random.default_rng(100 + s).normal(size=true.shape) for s in seeds]
     tests = [Predictions(sharpness * logits, labels) for logits in noisy]
-    return [statistics.Finished(summarise(t, t, bootstrap=0), t, 1.0) for t in tests]
+    return [Finished.of(summarise(t, t, bootstrap=0), t, 1.0, 15) for t in tests]
 
 
 def test_verdicts_and_names_stay_text():
     name = "=<b>a_b|c&</b>"
     rows = {"base": simulated(1), "twin": simulated(1, seeds=(3, 4, 5)), name: simulated(3)}
-    comparison = statistics.compare(rows, "base", 15)
+    comparison = statistics.compare(rows, "base")
     verdicts = {
         row: [found[metric]["verdict"] for metric in ("accuracy", "ece", "nll", "nll_scaled")]
         for row, found in comparison["differences"].items()
@@ -127,6 +165,7 @@ def test_verdicts_and_names_stay_text():
 
     comparison |= {"published": {"base": {"accuracy": 0.9123}}, "seeds": [0], "shift_source": None}
     comparison["dataset"] = {"name": name, "counts": {"train": 1, "test": 600}}
+    comparison["split"] = "test"
     table = tables.results_table(comparison)
     assert table[2][:2] == ["base, published", "91.23"]
     assert "<b>" not in render_comparison(comparison)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import spatial
 from sklearn.linear_model import LogisticRegression
 
 from omada_jax import data
@@ -63,7 +64,7 @@ def test_the_sets_labels_describe_its_images(learnt):
     train, settings = learnt.dataset.train, learnt.config.attack.copy_and_resolve_references()
     settings.update(boundary_fraction=0.0, set_size=401, samples_per_path=2)
     (uniform, spread), (_, ambiguous) = (
-        omada_set.build(settings, sampler, learnt.generator, train)
+        omada_set.Attack(settings, sampler, learnt.generator, train).make_set()
         for sampler in ("uniform", "entropy")
     )
     assert len(uniform) == 401 and spread["reached_target"] > 0.95
@@ -73,6 +74,47 @@ def test_the_sets_labels_describe_its_images(learnt):
     judged = judge.predict(uniform.images.reshape(-1, 64) / 255)
     assert np.mean(judged == uniform.soft_labels.argmax(axis=-1)) > 0.7
     assert np.mean(judged != train.labels[uniform.sources]) > 0.7
+
+
+def attack_with(learnt, relabel=None, **changes):
+    settings = learnt.config.attack.copy_and_resolve_references()
+    settings.update(boundary_fraction=0.0, set_size=300, samples_per_path=2, **changes)
+    return omada_set.Attack(settings, "uniform", learnt.generator, learnt.dataset.train, relabel)
+
+
+def test_the_control_has_the_same_labels_on_blends_of_real_images(learnt):
+    train = learnt.dataset.train
+    decoded, blended = (attack_with(learnt, images=k).make_set()[0] for k in ("decoded", "blend"))
+    np.testing.assert_array_equal(blended.soft_labels, decoded.soft_labels)
+    real = train.images.reshape(len(train), -1).astype(float)
+    arrived = blended.soft_labels.max(axis=-1) > 0.99
+    arrived &= blended.soft_labels.argmax(axis=-1) != train.labels[blended.sources]
+    assert arrived.sum() > 50
+    distances = spatial.distance.cdist(blended.images[arrived].reshape(-1, 64), real, "chebyshev")
+    assert distances.min(axis=-1).max() <= 3
+    nearest = train.labels[distances.argmin(axis=-1)]
+    np.testing.assert_array_equal(nearest, blended.soft_labels[arrived].argmax(axis=-1))
+
+
+def test_the_difference_keeps_what_the_decoder_loses(learnt):
+    made = {
+        kind: attack_with(learnt, images=kind, steps=1, step_size=1e-4).make_set()[0]
+        for kind in ("decoded", "difference")
+    }
+    sources = learnt.dataset.train.images[made["decoded"].sources].astype(int)
+    assert np.abs(made["difference"].images - sources).max() <= 1
+    assert np.abs(made["decoded"].images - sources).mean() > 10
+
+
+def test_a_teacher_labels_the_images_themselves_and_later_sets_differ(learnt):
+    def by_brightness(images):
+        return np.eye(10)[images.sum(axis=(1, 2, 3)) % 10]
+
+    attack = attack_with(learnt, by_brightness)
+    first, second = attack.make_set()[0], attack.later_sets()(1)
+    np.testing.assert_array_equal(second.soft_labels, by_brightness(second.images))
+    assert not set(first.sources) & set(second.sources)
+    np.testing.assert_array_equal(attack.make_set(1)[0].images, second.images)
 
 
 def test_an_explored_path_runs_from_its_source_to_its_target(learnt):

@@ -13,6 +13,7 @@ from scipy import special
 from sklearn import metrics as reference
 
 import omada_jax
+from omada_jax.classifier.trained import Classifier
 from omada_jax.commands import main
 from omada_jax.data import Split
 from omada_jax.runtime import files
@@ -109,6 +110,27 @@ def test_a_variant_beside_it_reuses_the_generator_and_set_and_warns_of_a_poor_on
     assert messages.index("unlikely to help") < messages.index("classifier:")
     assert not (other / "checkpoints/generator").exists()
     assert not np.allclose(logits_of(other), logits_of(workdir))
+
+
+def test_teachers_are_baselines_whose_calibrated_mean_labels_the_set(workdir):
+    baselines = [
+        omada_jax.train(tiny_config("base", ensemble__first_member=member), workdir / where)
+        for member, where in enumerate(["../baseline", "../apart/baseline"])
+    ]
+    taught = workdir.with_name("taught")
+    assert train("caomada", taught, "--config.attack.teachers=2", "--config.attack.fresh=true") == 0
+    assert [path.name for path in (taught / "teachers").iterdir()] == ["1"], "0 was beside it"
+    run, together = omada_jax.open_run(taught), baselines[0].classifier()
+    together = Classifier(
+        together.model,
+        [baseline.classifier().weights[0] for baseline in baselines],
+        together.preprocessing,
+        together.class_names,
+    )
+    together.calibrate(run.dataset().validation.images, run.dataset().validation.labels)
+    samples = run.omada_set()
+    np.testing.assert_allclose(samples.soft_labels, together.predict(samples.images), atol=1e-5)
+    assert json.loads((taught / "timing.json").read_text())["seconds"]["teachers"] > 0
 
 
 def test_no_validation_or_test_image_reaches_the_generator_or_the_set(workdir, tmp_path):

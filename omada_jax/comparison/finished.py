@@ -1,0 +1,83 @@
+"""All that a comparison needs of one run: a few kilobytes, which can outlive its workdir."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from omada_jax.evaluation import Predictions, summarise
+from omada_jax.evaluation.metrics import measure_outcomes
+from omada_jax.evaluation.outcomes import outcomes_of
+from omada_jax.runtime import files
+from omada_jax.workdir import read_record
+
+SPLITS = ("test", "validation")
+_RESAMPLES = 40
+_OF_SECTIONS = {
+    "ood_": ("ood", ("auroc", "mean_confidence", "fpr_at_95_tpr")),
+    "shift_": ("shift", ("accuracy", "ece")),
+}
+_OF_GENERATOR = ("latent_accuracy", "reconstruction_error", "class_kept")
+
+
+@dataclasses.dataclass(frozen=True)
+class Finished:
+    """One run, on one split.
+
+    Attributes:
+      figures: Each metric. `seconds` is the training time, shared phases included.
+      draws: Metrics on bootstrap draws of the images. Every run gets the same draws.
+      noise_floor: The `mean` and the `high` calibration error of a calibrated model.
+    """
+
+    figures: Mapping[str, float]
+    draws: Mapping[str, list[float]]
+    noise_floor: Mapping[str, Mapping[str, float]]
+
+    @classmethod
+    def of(
+        cls, metrics: Mapping[str, Any], predictions: Predictions, seconds: float, bins: int
+    ) -> "Finished":
+        """`metrics` is a summary of `predictions`, as in `metrics.json`."""
+        figures = _both(metrics["test"], metrics["test_scaled"])
+        figures |= {"temperature": metrics["temperature"], "seconds": seconds}
+        for prefix, (section, names) in _OF_SECTIONS.items():
+            figures |= {prefix + n: metrics[section][n] for n in names if section in metrics}
+        figures |= {n: metrics["generator"][n] for n in _OF_GENERATOR if "generator" in metrics}
+        for name in ("accuracy", "ece", "gap") if "members" in metrics else ():
+            figures[f"member_{name}"] = float(np.mean([own[name] for own in metrics["members"]]))
+
+        outcomes = [outcomes_of(predictions, scale) for scale in (1.0, metrics["temperature"])]
+        count = predictions.rows
+        draws = [
+            _both(*(measure_outcomes(each.take(rows), bins) for each in outcomes))
+            for rows in np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+        ]
+        return cls(
+            figures,
+            {metric: [draw[metric] for draw in draws] for metric in draws[0]},
+            _both(metrics["noise_floor"], metrics["noise_floor_scaled"]),
+        )
+
+
+def read_run(folder: epath.Path, split: str) -> Finished:
+    metrics = files.read_json(folder / "metrics.json")
+    bins = read_record(folder)["config"]["evaluation"]["bins"]
+    predictions = Predictions(**files.read_arrays(folder / "predictions" / f"{split}.npz"))  # type: ignore[arg-type]
+    if split == "validation":
+        # Nothing that comes from test images is passed on.
+        of_generator = {name: metrics[name] for name in ("generator",) if name in metrics}
+        metrics = summarise(predictions, predictions, bins=bins, bootstrap=0) | of_generator
+    seconds = sum(files.read_json(folder / "timing.json")["seconds"].values())
+    return Finished.of(metrics, predictions, seconds, bins)
+
+
+def _both(plain: Mapping[str, Any], scaled: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name + suffix: value
+        for suffix, measured in (("", plain), ("_scaled", scaled))
+        for name, value in measured.items()
+        if name != "n"
+    }
