@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench scale
 
 # The baseline beside OMADA on scikit-learn's digits, offline.
 demo: .venv/base
@@ -19,6 +19,10 @@ lint: .venv/dev
 bench: .venv/base
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python -m benchmarks.run
+
+# Whole runs: growth, time to the first step and the dry run's error; writes runs/scale.json.
+scale: .venv/base
+	$(BIN)/python -m benchmarks.scale
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

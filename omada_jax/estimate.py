@@ -58,8 +58,8 @@ def estimate(plan: Plan) -> Estimate:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
     if samples:
-        # The set is copied once while it is stored.
-        peak += 2 * set_size(config.attack, len(dataset.train)) * samples.images[0].nbytes
+        images = (1 + config.attack.fresh) * set_size(config.attack, len(dataset.train))
+        peak += (images - len(samples)) * samples.images[0].nbytes
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     return Estimate(seconds, peak, on_device)
 

@@ -1,5 +1,6 @@
 """The `omada` command. Each subcommand is a module here with `main(argv) -> int`."""
 
+import gc
 import importlib
 import logging
 import sys
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0 if arguments else 2
     name, *rest = arguments
     _show_messages()
+    # Imports and tracing make millions of small objects, which Python would keep scanning.
+    gc.set_threshold(50_000)
     try:
         if name not in COMMANDS:
             raise unknown_choice("command", name, COMMANDS)

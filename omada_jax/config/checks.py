@@ -65,7 +65,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         lambda value: 0 <= value <= 1,
         "attack.boundary_fraction recommended.cutmix_share",
     ),
-    ("from 0 to 0.5", lambda value: 0 <= value <= 0.5, "recommended.noise_share recommended.jitter"),
+    ("from 0 to 0.5", lambda value: 0 <= value <= 0.5, "recommended.noise_share"),
     ("fractions of the run, from 0 to 1", lambda value: 0 <= value <= 1, "train.milestones"),
 ]
 

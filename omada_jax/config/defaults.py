@@ -39,7 +39,7 @@ def default_config() -> ConfigDict:
     config.mixup = {"alpha": 0.1}
     config.smoothing = {"epsilon": 0.1}
     config.camixup = {"gate_on": "member"}
-    config.recommended = {"jitter": 0.3, "cutmix_share": 0.4, "noise_share": 0.03}
+    config.recommended = {"cutmix_share": 0.3, "noise_share": 0.03}
     config.generator = {
         "seed": 0,
         "steps": 100_000,

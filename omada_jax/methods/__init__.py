@@ -8,7 +8,6 @@ from omada_jax.methods.ceda import Ceda
 from omada_jax.methods.clean_finish import Until
 from omada_jax.methods.crop_flip import CropFlip
 from omada_jax.methods.cutmix import CutMix
-from omada_jax.methods.jitter import Jitter
 from omada_jax.methods.mixup import ManifoldMixup, Mixup
 from omada_jax.methods.omada import GatedOmadaHalf, LabelMode, OmadaHalf
 from omada_jax.methods.smoothing import LabelSmoothing
@@ -54,7 +53,7 @@ def _augmix_to_mix(given: Ingredients) -> AugMix:
 
 def _recommended(given: Ingredients) -> list[Augmentation]:
     settings = given.config.recommended
-    parts = (Jitter, settings.jitter), (CutMix, settings.cutmix_share), (Ceda, settings.noise_share)
+    parts = (CutMix, settings.cutmix_share), (Ceda, settings.noise_share)
     return [stage(amount) for stage, amount in parts if amount]
 
 

@@ -49,7 +49,7 @@ def results_table(comparison: Comparison) -> Table:
     columns = columns_of(comparison)
     table = [["Method", *(column.title for column in columns.values()), "ECE % noise floor"]]
     for name, row in comparison["methods"].items():
-        cells = [_spread(row.get(metric), column) for metric, column in columns.items()]
+        cells = [spread(row.get(metric), column) for metric, column in columns.items()]
         floor = COLUMNS["ece"].show(comparison["noise_floor"][name]["ece"]["mean"])
         table.append([name, *cells, floor])
         if theirs := comparison.get("published", {}).get(name):
@@ -108,16 +108,16 @@ def as_csv(comparison: Comparison) -> str:
     header = "method metric mean std seeds difference low high verdict published"
     rows: list[list[Any]] = [list(header.split())]
     for name, metrics in comparison["methods"].items():
-        for metric, spread in metrics.items():
+        for metric, found in metrics.items():
             against = comparison["differences"].get(name, {}).get(metric, {})
-            own = [name, metric, spread["mean"], spread["std"], len(spread["values"])]
+            own = [name, metric, found["mean"], found["std"], len(found["values"])]
             paired = [against.get("mean"), *(against.get("interval") or (None, None))]
             theirs = comparison.get("published", {}).get(name, {}).get(metric)
             rows.append([*own, *paired, against.get("verdict"), theirs])
     return csv_text(rows)
 
 
-def _spread(found: Mapping[str, Any] | None, column: Column) -> str:
+def spread(found: Mapping[str, Any] | None, column: Column) -> str:
     if found is None:
         return ""
     if len(found["values"]) == 1:

@@ -3,8 +3,8 @@
 import io
 import json
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
@@ -29,15 +29,20 @@ def absolute(path: epath.PathLike) -> epath.Path:
 
 
 def write_bytes(path: epath.Path, content: bytes) -> None:
-    """Writes all of `content` or nothing, so that a killed run leaves no half a file."""
+    _write_whole(path, lambda file: file.write(content))
+
+
+def _write_whole(path: epath.Path, write: Callable[[BinaryIO], object]) -> None:
+    """Writes all or nothing, so that a killed run leaves no half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not is_local(path):
-        path.write_bytes(content)  # An object in a bucket appears whole or not at all.
+        write(buffer := io.BytesIO())
+        path.write_bytes(buffer.getvalue())  # An object in a bucket appears whole or not at all.
         return
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with open(partial, "wb") as file:
-            file.write(content)
+            write(file)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
@@ -60,9 +65,7 @@ def read_json(path: epath.Path) -> Any:
 
 
 def write_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    write_bytes(path, buffer.getvalue())
+    _write_whole(path, lambda file: np.savez(file, allow_pickle=False, **arrays))
 
 
 def read_arrays(path: epath.Path) -> dict[str, np.ndarray]:

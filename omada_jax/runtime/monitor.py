@@ -5,7 +5,6 @@ import sys
 from typing import Any
 
 from etils import epath
-from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from omada_jax.runtime import devices
@@ -29,11 +28,8 @@ class Monitor:
     def __init__(self, workdir: epath.Path, name: str, start: int, total: int):
         self._name = name
         self._bar = progress_bar(name, total, start)
-        self._writer = None
-        if devices.is_main_host():
-            # Purging hides what a killed run logged after its last checkpoint.
-            folder = os.fspath(workdir / "tensorboard" / name)
-            self._writer = SummaryWriter(folder, purge_step=start + 1, flush_secs=30)
+        self._folder, self._start = workdir / "tensorboard" / name, start
+        self._writer: Any = None
 
     def advance(self) -> None:
         self._bar.update()
@@ -46,7 +42,8 @@ class Monitor:
             if not name.endswith(("_loss", "_nll"))
         }
         self._bar.set_postfix(shown, refresh=False)
-        if self._writer is not None:
+        if devices.is_main_host():
+            self._writer = self._writer or self._open_writer()
             for name, value in scalars.items():
                 self._writer.add_scalar(f"{self._name}/{name}", value, row["step"])
 
@@ -54,3 +51,10 @@ class Monitor:
         self._bar.close()
         if self._writer is not None:
             self._writer.close()
+
+    def _open_writer(self) -> Any:
+        # Imported late, since it takes seconds to import PyTorch if that is installed.
+        from tensorboardX import SummaryWriter
+
+        # Purging hides what a killed run logged after its last checkpoint.
+        return SummaryWriter(os.fspath(self._folder), purge_step=self._start + 1, flush_secs=30)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +12,11 @@ from omada_jax.methods.augmix import AugMix
 from omada_jax.methods.camixup import ClassGatedMixup, Forgetting, ForgettingGatedMixup
 from omada_jax.methods.ceda import Ceda, blur
 from omada_jax.methods.crop_flip import CropFlip
+from omada_jax.methods.cutmix import CutMix
 from omada_jax.methods.mixup import Mixup, draw_weights
-from omada_jax.methods.omada import OmadaHalf
+from omada_jax.methods.omada import GatedOmadaHalf, OmadaHalf
 from omada_jax.methods.smoothing import LabelSmoothing
-from tests.support import random_set, tiny_config
+from tests.support import random_set, shallow_task, tiny_config
 
 KEY = jax.random.key(0)
 
@@ -142,3 +145,53 @@ def test_forgetting_counts_flips_from_right_to_wrong():
     assert state.median == 0.5
     assert mixed_rows(stage, state, batch) == [True, False, False, True]
     np.testing.assert_allclose(stage.mixed_classes(state), [1, 0.25, 0.25, 0.5])
+
+
+def test_gated_omada_admits_only_samples_from_overconfident_classes():
+    samples, batch = random_set(data.load(tiny_config().data)), make_batch(size=40, classes=10)
+    stage = GatedOmadaHalf(samples, "soft", train_labels=np.arange(40) % 10, num_classes=10)
+    batch = batch.replace(supplied=stage.supply((0,), 0, 40))
+    assert not any(mixed_rows(stage, stage.init(), batch))
+    admitted = batch.supplied.sources % 10 < 3
+    assert 0 < admitted.sum() < 20
+    changed = stage.apply(jnp.arange(10) < 3, batch, KEY)
+    for new, old in ((changed.images, batch.images), (changed.targets, batch.targets)):
+        differs = (new != old).reshape(40, -1).any(axis=-1)
+        assert differs.tolist() == [False] * 20 + admitted.tolist()
+
+
+def test_fresh_sets_show_each_sample_once():
+    first = random_set(data.load(tiny_config().data))
+
+    def later(number):
+        return dataclasses.replace(first, sources=first.sources + 40 * number)
+
+    stage = OmadaHalf(first, "soft", later)
+    seen = np.concatenate([stage.supply((0,), step, 16).sources for step in range(15)])
+    assert sorted(seen) == list(range(120))
+
+
+def test_cutmix_pastes_one_rectangle_and_weighs_labels_by_squared_area():
+    batch = make_batch(size=400, classes=400, side=16)
+    mixed = CutMix(0.3).apply((), batch, KEY)
+    pasted = np.asarray(mixed.images != batch.images)
+    np.testing.assert_array_equal(mixed.images[pasted], batch.images[::-1][pasted])
+    areas = pasted.mean(axis=(1, 2, 3))
+    assert np.mean(areas > 0) == pytest.approx(0.3, abs=0.07)
+    assert 0.4 < areas.max() < 0.6
+    for mask in pasted[areas > 0]:
+        (box,) = ndimage.find_objects(mask.astype(int))
+        assert mask[box].all()
+    own = (1 - areas) ** 2 / ((1 - areas) ** 2 + areas**2)
+    np.testing.assert_allclose(np.diag(mixed.targets), own, atol=1e-6)
+    np.testing.assert_allclose(np.diag(mixed.targets[:, ::-1]), 1 - own, atol=1e-6)
+
+
+def test_recommended_ends_on_clean_images_and_keeps_its_noise():
+    task = shallow_task(tiny_config("recommended", augment__clean_finish=0.5))
+    augment, states = jax.jit(task.pure_step.augment), task.init().device[0].augmentations
+    for step, clean in ((8, False), (9, True)):
+        examples = task.examples(0, step)
+        batch = augment(states, examples, KEY)
+        assert np.allclose(batch.images[0, :14], examples.images[:14] / 255) == clean
+        np.testing.assert_allclose(batch.targets[0, 14:], 0.1)

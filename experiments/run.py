@@ -1,0 +1,39 @@
+"""Trains the runs whose figures are not kept yet. Start it once for each core or machine."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from experiments.studies import CONFIG, DATA, STUDIES
+from omada_jax import commands
+
+
+def main() -> int:
+    names = [data.name for data in DATA]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data", type=Path, help="a folder with fashion-mnist/, cifar10.npz and cifar100.npz"
+    )
+    parser.add_argument("--only", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--on", nargs="+", choices=names, default=names)
+    parser.add_argument("--workdir", type=Path, default=Path("runs/experiments"))
+    arguments = parser.parse_args()
+    for study in arguments.only:
+        for data in (data for data in DATA if data.name in arguments.on):
+            for table in STUDIES[study](data):
+                flags = {
+                    "config": CONFIG,
+                    **{f"config.{k}": v for k, v in data.overrides(arguments.data).items()},
+                    "methods": ",".join(table.rows.values()),
+                    "seeds": table.seeds,
+                    "split": table.split,
+                    "workdir": arguments.workdir / data.name,
+                    "keep": data.ledger.folder,
+                }
+                if status := commands.main(["compare", *(f"--{k}={v}" for k, v in flags.items())]):
+                    return status
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

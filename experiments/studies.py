@@ -1,0 +1,144 @@
+"""Every table of docs/results.md, as rows of `omada compare`.
+
+Settings that were tuned are looked up in the kept validation figures, so no test image has a say.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from omada_jax.comparison.entries import Job, jobs_for
+from omada_jax.comparison.finished import Finished
+from omada_jax.comparison.ledger import Ledger
+from omada_jax.runtime import files
+
+CONFIG = "small"
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    name: str
+    title: str
+    source: str
+    train_examples: int
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(files.absolute(Path(__file__).parent / "figures" / self.name))
+
+    def overrides(self, folder: Path = Path()) -> dict[str, str]:
+        return {
+            "data.source": str(folder / self.source),
+            "data.train_examples": str(self.train_examples),
+            "data.ood_source": str(folder / "cifar100.npz"),
+            "shift.source": "computed",
+            "shift.examples": "250",
+            "evaluation.bootstrap": "0",
+            "train.checkpoint": "last",
+        }
+
+    def jobs(self, row: str, seeds: int) -> list[Job]:
+        return jobs_for(CONFIG, self.overrides(), [row], seeds)[row]
+
+    def read(self, row: str, seeds: int, split: str) -> list[Finished] | None:
+        """None until the row has all its seeds."""
+        jobs = self.jobs(row, seeds)
+        if not all(map(self.ledger.holds, jobs)):
+            return None
+        return [self.ledger.read(job, split) for job in jobs]
+
+
+DATA = (
+    Data("fashion", "Fashion-MNIST", "fashion-mnist", 5000),
+    Data("cifar", "CIFAR-10", "cifar10.npz", 10_000),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """`rows` maps labels to rows of a comparison. The first is the baseline."""
+
+    name: str
+    rows: Mapping[str, str]
+    seeds: int = 3
+    split: str = "test"
+
+
+def _search(name: str, rows: Mapping[str, str]) -> Table:
+    return Table(name, rows, seeds=1, split="validation")
+
+
+def _best(data: Data, rows: Sequence[str]) -> str | None:
+    """The row with the lowest validation NLL after scaling, once all have run."""
+    runs = [data.read(row, 1, "validation") for row in rows]
+    losses = [found[0].figures["nll_scaled"] for found in runs if found]
+    return rows[losses.index(min(losses))] if len(losses) == len(rows) else None
+
+
+def _headline(data: Data, crop: bool) -> Iterator[Table]:
+    name, plain = ("crop", "std_aug") if crop else ("no-crop", "base")
+    decays = (0.001, 0.002) if crop else (0.002, 0.005)
+    baselines = {
+        f"{epochs} epochs, weight decay {decay}": (
+            f"{plain}+train.epochs={epochs}+train.weight_decay={decay}"
+        )
+        for epochs in (30, 60)
+        for decay in decays
+    }
+    yield _search(f"{name}-baseline", baselines)
+    if not (baseline := _best(data, list(baselines.values()))):
+        return
+
+    tuned = f"{baseline.removeprefix(plain)}+std_aug={crop}"
+    mixups = {f"Mixup, α = {a}": f"mixup{tuned}+mixup.alpha={a}" for a in (0.1, 0.4)}
+    smoothings = {
+        f"Smoothing, ε = {e}": f"label_smoothing{tuned}+smoothing.epsilon={e}" for e in (0.02, 0.1)
+    }
+    yield _search(f"{name}-rivals", mixups | smoothings)
+    rows = {
+        "Baseline": baseline,
+        "Mixup": _best(data, list(mixups.values())),
+        "Smoothing": _best(data, list(smoothings.values())),
+        "`recommended`": f"recommended+std_aug={crop}",
+    }
+    if crop:
+        rows["Deep ensemble of 5"] = f"{baseline}+ensemble=deep"
+    yield Table(name, {label: row for label, row in rows.items() if row})
+
+
+def _papers(_: Data) -> Iterator[Table]:
+    singles = "base std_aug label_smoothing mixup manifold_mixup ceda"
+    omadas = "omada omada_h omada_u omada_se omada_se_h omada_se_u"
+    rows = {f"`{method}`": method for method in f"{singles} {omadas}".split()}
+    deep = "+ensemble=deep+recipe=camixup+std_aug=false"
+    rows["Deep ensemble of 4"] = f"base{deep}"
+    rows |= {f"with `{method}`": method + deep for method in ("mixup", "camixup")}
+    yield Table("papers", rows)
+
+
+def _options(_: Data) -> Iterator[Table]:
+    taught = "omada_se+attack.teachers=1"
+    yield _search(
+        "options",
+        {
+            "`base`": "base",
+            "`omada_se`": "omada_se",
+            "A teacher's labels": taught,
+            "and pixel blends (the control)": f"{taught}+attack.images=blend",
+            "and the decoder's difference": f"{taught}+attack.images=difference",
+            "and paths that stop": f"{taught}+attack.stop_at_target=true",
+            "and confused targets": f"{taught}+attack.targets=confused",
+            "and fresh sets": f"{taught}+attack.fresh=true",
+            "and a generator with crop and flip": f"{taught}+generator.crop=2+generator.flip=true",
+            "and the gate (`caomada`)": "caomada+attack.teachers=1",
+        },
+    )
+
+
+# A study yields its tables one by one, since a later one may depend on an earlier one's figures.
+STUDIES: dict[str, Callable[[Data], Iterator[Table]]] = {
+    "crop": lambda data: _headline(data, crop=True),
+    "no-crop": lambda data: _headline(data, crop=False),
+    "options": _options,
+    "papers": _papers,
+}
