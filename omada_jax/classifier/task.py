@@ -42,7 +42,7 @@ class ClassifierTask:
         self.predict = Predictor(model, config.evaluation.batch_size)
 
     def init(self) -> loop.State:
-        init, key = devices.once(self.pure_step.init), jax.random.key(self._config.seed)
+        init, key = devices.initialiser(self.pure_step.init), jax.random.key(self._config.seed)
         states = tuple(init(jax.random.fold_in(key, member)) for member in self._members)
         best = tuple(_best(state.variables, accuracy=-1.0, epoch=0) for state in states)
         return loop.State(states, best)

@@ -79,7 +79,7 @@ class GeneratorTask:
         self._monitor = devices.RowMap(self._rebuild_and_classify, _MONITORED_IMAGES // 4)
 
     def init(self) -> loop.State:
-        return loop.State(devices.once(self._init)(jax.random.key(self._config.seed)), {})
+        return loop.State(devices.initialiser(self._init)(jax.random.key(self._config.seed)), {})
 
     def step(self, state: GeneratorState, step: int) -> tuple[GeneratorState, dict[str, list[Any]]]:
         """The discriminator's last turn shares its forward pass with the autoencoder's update."""

@@ -58,6 +58,13 @@ def scale_members(x: jax.Array, scales: jax.Array) -> jax.Array:
     return (by_member * scales[:, None].astype(x.dtype)).reshape(x.shape)
 
 
+def dense_product(x: jax.Array, kernel: jax.Array, *settings: Any, **more: Any) -> jax.Array:
+    """The `dot_general` of a dense layer."""
+    if devices.on_cpu() and x.ndim == 2:
+        return _product(x, kernel)
+    return jax.lax.dot_general(x, kernel, *settings, **more)
+
+
 def _xla_convolve(
     x: jax.Array, kernel: jax.Array, strides: tuple[int, int], pad: int, groups: int = 1
 ) -> jax.Array:

@@ -16,7 +16,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from omada_jax.networks.convolution import Conv, scale_members
+from omada_jax.networks.convolution import Conv, dense_product, scale_members
+from omada_jax.networks.normalisation import BatchNorm
 
 # Manifold Mixup may mix at the input (0) or after the first two stages (1, 2).
 MIXING_SITES = 3
@@ -56,15 +57,11 @@ class Layers:
         return self._for_members(layer, bias)
 
     def dense(self, features: int) -> nn.Module:
-        return self._for_members(functools.partial(nn.Dense, features, dtype=self.dtype), True)
+        layer = functools.partial(nn.Dense, features, dtype=self.dtype, dot_general=dense_product)
+        return self._for_members(layer, True)
 
     def norm(self, x: jax.Array) -> jax.Array:
-        return nn.BatchNorm(
-            use_running_average=not self.training,
-            momentum=0.9,
-            axis_name=self.axis_name,
-            dtype=self.dtype,
-        )(x)
+        return BatchNorm(self.training, self.axis_name, self.dtype)(x)
 
     def norm_relu(self, x: jax.Array) -> jax.Array:
         return nn.relu(self.norm(x))

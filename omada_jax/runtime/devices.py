@@ -88,10 +88,12 @@ def parallel(
     return jax.pmap(function, AXIS, donate_argnums=donated)
 
 
-def once(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiles `function` for a call or two, such as to draw initial weights."""
+def initialiser(function: Callable[[jax.Array], Tree]) -> Callable[[jax.Array], Tree]:
+    """Compiles a function that draws initial weights from a key."""
     # Optimising a random draw for each shape of kernel takes a CPU far longer than making it.
-    return jax.jit(function, compiler_options=_UNOPTIMISED if on_cpu() else None)
+    compiled = jax.jit(function, compiler_options=_UNOPTIMISED if on_cpu() else None)
+    # A jit with options cannot be traced, as it is when a checkpoint needs the state's shapes.
+    return lambda key: function(key) if isinstance(key, jax.core.Tracer) else compiled(key)
 
 
 def broadcast(tree: Tree) -> Tree:

@@ -81,9 +81,9 @@ def test_targets_avoid_the_source_and_split_as_configured():
 
 
 def test_a_path_that_stops_is_sampled_up_to_its_first_point_at_the_target():
-    start, target = np.float32([1, -1, 0, 2, 0, 1]), np.float32([0, 1, 0, 0])
+    start, target = np.float32([1, -1, 0, 2, 0, 1]), np.float32([0, 0, 1, 0])
     path = numpy_path(start, target, 200, 0.05)
-    arrival = int(np.argmax(special.softmax(linear(path), axis=-1)[:, 1] > 0.8))
+    arrival = int(np.argmax(special.softmax(linear(path), axis=-1)[:, 2] > 0.8))
     assert 3 < arrival < 100
     drawn = paths.sample(jax.random.key(0), linear, start, target, 200, 0.05, "uniform", 9000, True)
     counts = np.bincount(drawn.steps)

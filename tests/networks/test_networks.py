@@ -8,6 +8,7 @@ from scipy import signal
 from omada_jax.errors import UserError
 from omada_jax.networks import NETWORKS, build_network, convolution, pooling
 from omada_jax.networks.layers import MIXING_SITES, Layers, RankOne
+from omada_jax.networks.normalisation import BatchNorm
 
 NARROW = {"small": (0, 2), "wrn": (10, 1), "densenet": (10, 2), "vgg": (0, 1), "resnext": (11, 1)}
 
@@ -109,6 +110,27 @@ def test_scaling_the_kernel_equals_scaling_the_activations(groups, monkeypatch):
     monkeypatch.setattr(convolution.devices, "on_cpu", lambda: False)
     for ours, expected in zip(on_a_cpu, with_gradients(), strict=True):
         np.testing.assert_allclose(ours, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_equals_flaxs(training):
+    rng = np.random.default_rng(0)
+    x = rng.normal(2, 3, size=(6, 4, 4, 5)).astype(np.float32)
+    theirs = nn.BatchNorm(use_running_average=not training, momentum=0.9)
+    variables = jax.tree.map(
+        lambda leaf: rng.uniform(1, 2, leaf.shape).astype(np.float32),
+        theirs.init(jax.random.key(0), x),
+    )
+
+    def results(layer):
+        def loss(variables, x):
+            y, changed = layer.apply(variables, x, mutable=["batch_stats"])
+            return jnp.sin(y).sum(), (y, changed)
+
+        return jax.tree.leaves(jax.grad(loss, (0, 1), has_aux=True)(variables, x))
+
+    for ours, expected in zip(results(BatchNorm(training)), results(theirs), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
 def test_pooling_keeps_an_odd_edge():
