@@ -21,7 +21,7 @@ _SHAPE = (32, 32, 3)
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600}
 _COMMAND = "import sys; from omada_jax.commands import main; sys.exit(main(sys.argv[1:]))"
 _UNTIL_A_STEP = (
-    "import os; from omada_jax.runtime import loop, monitor; loop._STEPS_IN_FLIGHT = 0; "
+    "import os; from omada_jax.runtime import monitor; "
     "monitor.Monitor.advance = lambda self: os._exit(0); " + _COMMAND
 )
 

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import logging
 import math
 import signal
@@ -18,10 +17,11 @@ from etils import epath
 
 from omada_jax.errors import Stopped, UserError
 from omada_jax.runtime import checkpoints, devices, files
+from omada_jax.runtime.clerk import Clerk
 from omada_jax.runtime.monitor import Monitor
 
 _logger = logging.getLogger(__name__)
-# Results are read this many steps late, so that the devices always have work queued.
+# The loop runs this far ahead of the devices, so that they always have work queued.
 _STEPS_IN_FLIGHT = 4
 # Hosts must agree on when to save, and asking costs a round trip.
 _STEPS_BETWEEN_POLLS = 10
@@ -85,18 +85,22 @@ def run(task: Task, settings: Settings) -> Result:
         _stop_requests() as stop_request,
         contextlib.closing(checkpoints.Writer(directory, start)) as writer,
         contextlib.closing(Monitor(settings.workdir, task.name, start, task.steps)) as monitor,
+        contextlib.closing(Clerk()) as clerk,
     ):
         books = _Books(task.name, state.host, progress, writer, monitor)
-        backlog: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
+        in_flight: collections.deque[Any] = collections.deque()
         device_state, last_save = devices.replicate(state.device), time.monotonic()
         del state, stored
         for done in range(start + 1, task.steps + 1):
             device_state, losses = task.step(device_state, done - 1)
-            chores = [functools.partial(books.add_losses, done, losses)]
+            clerk.add(books.add_losses, done, losses)
+            in_flight.append(losses)
+            if len(in_flight) > _STEPS_IN_FLIGHT:
+                jax.block_until_ready(in_flight.popleft())
             last = done == task.steps
             if last or done % task.evaluate_every == 0:
                 device_state, assessment = task.evaluate(device_state, done)
-                chores.append(functools.partial(books.add_row, done, assessment))
+                clerk.add(books.add_row, done, assessment)
             stop = due = False
             if jax.process_count() == 1 or done % _STEPS_BETWEEN_POLLS == 0:
                 waited = time.monotonic() - last_save
@@ -104,12 +108,13 @@ def run(task: Task, settings: Settings) -> Result:
                     stop_request.is_set(), waited >= settings.checkpoint_seconds
                 )
             if last or stop or due:
-                kept = device_state if last or stop else devices.snapshot(device_state)
-                chores.append(functools.partial(books.save, done, kept))
+                if last or stop or jax.process_count() > 1:
+                    # Hosts meet to save, and only one thread of each may talk to the others.
+                    clerk.finish()
+                    books.save(done, device_state)
+                else:
+                    clerk.add(books.save, done, devices.snapshot(device_state), alone=True)
                 last_save = time.monotonic()
-            backlog.extend((done, chore) for chore in chores)
-            while backlog and (last or stop or backlog[0][0] <= done - _STEPS_IN_FLIGHT):
-                backlog.popleft()[1]()
             if stop:
                 raise Stopped(
                     f"Stopped the {task.name} at step {done} of {task.steps}, and saved it. "
@@ -138,7 +143,7 @@ class _Progress:
 
 @dataclasses.dataclass
 class _Books:
-    """The host's side of training. Called in the order of the steps, but a few steps late."""
+    """The host's side of training. The clerk calls it in the order of the steps."""
 
     name: str
     host_state: Any

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import threading
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +52,20 @@ def test_history_and_tensorboard_hold_the_mean_losses(tmp_path, monkeypatch):
         losses += [value.simple_value for value in values if value.tag == "counting/loss"]
         content = content[16 + size :]
     assert losses == [0.5, 2.5, 4.5]
+
+
+def test_steps_go_on_while_the_host_assesses(tmp_path):
+    reached_the_end = threading.Event()
+
+    class SlowToAssess(Counting):
+        steps = 40
+
+        def evaluate(self, state, step):
+            if step == self.steps:
+                reached_the_end.set()
+            return state, lambda host: (host, {"in_time": reached_the_end.wait(60)})
+
+    assert run_loop(SlowToAssess(), tmp_path).history[0]["in_time"]
 
 
 def test_a_finished_run_takes_no_step(tmp_path):
