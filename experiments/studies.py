@@ -62,6 +62,7 @@ class Table:
     rows: Mapping[str, str]
     seeds: int = 3
     split: str = "test"
+    untuned: tuple[str, ...] = ()  # Labels whose rows are not known yet.
 
 
 def _search(name: str, rows: Mapping[str, str]) -> Table:
@@ -103,7 +104,8 @@ def _headline(data: Data, crop: bool) -> Iterator[Table]:
     }
     if crop:
         rows["Deep ensemble of 5"] = f"{baseline}+ensemble=deep"
-    yield Table(name, {label: row for label, row in rows.items() if row})
+    untuned = tuple(label for label, row in rows.items() if not row)
+    yield Table(name, {label: row for label, row in rows.items() if row}, untuned=untuned)
 
 
 def _papers(_: Data) -> Iterator[Table]:

@@ -50,10 +50,9 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
             missing.append(f"all of {data.title}")
             continue
         metrics = metrics or _METRICS[table.split]
-        for label in (label for label in table.rows if not only or label in only):
-            if label not in found["methods"]:
-                missing.append(f"{label} on {data.title}")
-                continue
+        if absent := [x for x in (*table.untuned, *table.rows) if x not in found["methods"]]:
+            missing.append(f"on {data.title}, {', '.join(absent)}")
+        for label in (label for label in found["methods"] if not only or label in only):
             row = {"Data": data.title if label == found["baseline"] else "", "Method": label}
             for metric in metrics.split():
                 verdict = found["differences"].get(label, {}).get(metric, {}).get("verdict")
@@ -73,7 +72,7 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
 
 def _targets() -> str:
     rows = [["", "Accuracy", "ECE", "NLL scaled", "Against Mixup, smoothing", "OOD AUROC"]]
-    rows += [["Target", "+1 point", "A third, or under 2%", "−7%", "Lower", "No lower"]]
+    rows += [["Target", "+1 point", "A third, or under 2%", "-7%", "Lower", "No lower"]]
     for name, crop in (("crop", "crop and flip"), ("no-crop", "neither")):
         for data in DATA:
             methods = (_compared(data, name) or {}).get("methods", {})
