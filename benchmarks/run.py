@@ -101,6 +101,7 @@ def start_side(case: str, mode: str, given: Any) -> Iterator[Side]:
     try:
         yield Side(near)
     finally:
+        process.join(5)  # A side that has finished leaves by itself.
         process.kill()
         process.join()
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import resource
 import statistics
 import sys
@@ -46,10 +47,30 @@ class Estimate:
         return f"time        about {total} ({phases})\nmemory      about {memory}"
 
 
+@functools.cache
+def _compilations() -> list[float]:
+    """The seconds of each compilation since the first call."""
+    seconds: list[float] = []
+
+    def note(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("/backend_compile_duration"):
+            seconds.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    return seconds
+
+
+def _clock() -> float:
+    """Stands still during compilation, since the run will find these programs in the cache."""
+    return time.perf_counter() - sum(_compilations())
+
+
 def estimate(plan: Plan) -> Estimate:
-    """For a run from nothing. Writes nothing in the workdir."""
+    """For a run from nothing, started after this. Writes nothing in the workdir."""
     config, dataset = plan.config, plan.dataset
-    seconds, samples = _time_omada(plan) if plan.sampler else ({}, None)
+    seconds = {"start": time.process_time()}  # Importing, and reading the data.
+    of_omada, samples = _time_omada(plan) if plan.sampler else ({}, None)
+    seconds |= of_omada
     stages = build_augmentations(Ingredients(config, dataset, samples))
     task = ClassifierTask(config, dataset, plan.model, stages)
     seconds["classifier"], states = _time_task(task)
@@ -79,16 +100,16 @@ def _time_omada(plan: Plan) -> tuple[dict[str, float], OmadaSet]:
     settings.set_size = min(size, paths * settings.samples_per_path)
     assert plan.sampler is not None
     attack = Attack(settings, plan.sampler, generator, train)
-    with_compilation, (samples, _) = _timed(attack.make_set)
+    with_tracing, (samples, _) = _timed(attack.make_set)
     if settings.fresh:
         size = max(size, config.train.epochs * len(train) // 2)
-    seconds["attack"] = with_compilation + _timed(attack.make_set)[0] * (size / len(samples) - 1)
+    seconds["attack"] = with_tracing + _timed(attack.make_set)[0] * (size / len(samples) - 1)
     return seconds, samples
 
 
 def _time_task(task: loop.Task) -> tuple[float, Any]:
     """The seconds for all of its steps and evaluations, and the device state after a few."""
-    start = time.perf_counter()
+    start = _clock()
     state, host = task.init()
     state = devices.replicate(state)
 
@@ -105,11 +126,11 @@ def _time_task(task: loop.Task) -> tuple[float, Any]:
 
     advance(1)
     evaluate()
-    compiling = time.perf_counter() - start
+    tracing = _clock() - start
     # Steps are queued without waiting, as they are in a run.
     count = max(1, round(_SECONDS_A_ROUND / _timed(advance, 1)[0]))
     step = statistics.median(_timed(advance, count)[0] for _ in range(_ROUNDS)) / count
-    return compiling + task.steps * (step + _timed(evaluate)[0] / task.evaluate_every), state
+    return tracing + task.steps * (step + _timed(evaluate)[0] / task.evaluate_every), state
 
 
 def _time_evaluation(plan: Plan, task: ClassifierTask, states: Any) -> float:
@@ -136,9 +157,9 @@ def _time_evaluation(plan: Plan, task: ClassifierTask, states: Any) -> float:
 
 
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
+    start = _clock()
     result = jax.block_until_ready(function(*arguments))
-    return time.perf_counter() - start, result
+    return _clock() - start, result
 
 
 def _duration(seconds: float) -> str:
