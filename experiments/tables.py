@@ -51,7 +51,7 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
             continue
         metrics = metrics or _METRICS[table.split]
         if absent := [x for x in (*table.untuned, *table.rows) if x not in found["methods"]]:
-            missing.append(f"on {data.title}, {', '.join(absent)}")
+            missing.append(f"{data.title} ({' · '.join(absent)})")
         for label in (label for label in found["methods"] if not only or label in only):
             row = {"Data": data.title if label == found["baseline"] else "", "Method": label}
             for metric in metrics.split():
