@@ -32,7 +32,10 @@ def bar_chart(comparison: tables.Comparison, metric: str) -> bytes:
     series = {metric: ("as trained", BLUE)}
     if f"{metric}_scaled" in tables.COLUMNS:
         series[f"{metric}_scaled"] = ("with temperature", ORANGE)
-    figure = Figure(figsize=(5.6, 1.3 + 0.36 * len(rows)), layout="constrained")
+    # On one line, a row with several settings would leave no room for its bars.
+    names = [name.replace("+", "\n+") for name in rows]
+    row_height = 0.36 + 0.16 * max(name.count("\n") for name in names)
+    figure = Figure(figsize=(5.6, 1.3 + row_height * len(rows)), layout="constrained")
     axes = style(figure.add_subplot(), column.title, "")
     height = 0.8 / len(series)
     for index, (name, (label, colour)) in enumerate(series.items()):
@@ -50,7 +53,7 @@ def bar_chart(comparison: tables.Comparison, metric: str) -> bytes:
             levels = [floor["mean"] * column.scale for floor in floors]
             axes.plot(levels, places, "D", color="white", mec="black", ms=4)
             axes.lines[-1].set_label("" if index else "noise floor")
-    axes.set_yticks(range(len(rows)), list(rows), parse_math=False)
+    axes.set_yticks(range(len(rows)), names, parse_math=False)
     axes.invert_yaxis()
     if len(series) > 1:
         figure.legend(loc="outside upper right", ncols=3, fontsize=8, frameon=False)
