@@ -7,14 +7,14 @@ from typing import Any
 
 from omada_jax import results, teachers, workdir
 from omada_jax.attack.omada_set import Attack, OmadaSet
-from omada_jax.classifier.task import NAME, ClassifierTask
+from omada_jax.classifier.task import ClassifierTask, final_checkpoint
 from omada_jax.generator.networks import Architecture
 from omada_jax.generator.quality import assess
 from omada_jax.generator.task import GeneratorTask
 from omada_jax.generator.trained import Generator
 from omada_jax.methods import Ingredients, build_augmentations
 from omada_jax.plan import Plan
-from omada_jax.runtime import artefacts, checkpoints, devices, files, loop, order
+from omada_jax.runtime import artefacts, devices, files, loop
 
 _logger = logging.getLogger(__name__)
 
@@ -56,10 +56,7 @@ def obtain_generator(plan: Plan) -> tuple[Generator, dict[str, Any]]:
 
 
 def _is_trained(plan: Plan) -> bool:
-    stored = checkpoints.read_latest(loop.checkpoint_dir(plan.workdir, NAME))
-    train = plan.config.train
-    steps = train.epochs * order.steps_per_epoch(len(plan.dataset.train), train.batch_size)
-    return stored is not None and stored.step == steps
+    return final_checkpoint(plan.workdir, plan.config.train, len(plan.dataset.train)) is not None
 
 
 def _train(plan: Plan, draw: bool) -> tuple[ClassifierTask, loop.Result, results.Omada | None]:

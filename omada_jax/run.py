@@ -13,7 +13,7 @@ from omada_jax.config.loading import with_defaults
 from omada_jax.errors import UserError, unknown_choice
 from omada_jax.generator.networks import Architecture
 from omada_jax.generator.trained import Generator
-from omada_jax.runtime import artefacts, checkpoints, files, loop, order
+from omada_jax.runtime import artefacts, files
 
 
 class Run:
@@ -44,12 +44,9 @@ class Run:
         if which not in ("best", "last"):
             raise unknown_choice("checkpoint", which, ("best", "last"))
         temperature = self.metrics["temperature"]
-        stored = checkpoints.read_latest(loop.checkpoint_dir(self.workdir, task.NAME))
-        train = self.config.train
-        per_epoch = order.steps_per_epoch(
-            self._record["dataset"]["counts"]["train"], train.batch_size
-        )
-        if stored is None or stored.step != train.epochs * per_epoch:
+        examples = self._record["dataset"]["counts"]["train"]
+        stored = task.final_checkpoint(self.workdir, self.config.train, examples)
+        if stored is None:
             raise UserError(
                 f"The final checkpoint of {self.workdir} is missing or damaged. Run its command "
                 "again to make it anew."

@@ -56,13 +56,13 @@ def make_task(plan: Plan, member: int) -> task.ClassifierTask:
 
 
 def _make(plan: Plan, member: int) -> artefacts.Artefact:
-    training = make_task(plan, member)
     own = plan.workdir / "teachers" / str(member)
-    stored = _finished_beside(plan, member, training.steps)
+    stored = _finished_beside(plan, member)
     # Training takes every host, so all train if any finds nothing.
     if devices.any_host(stored is None)[0] or stored is None:
         _logger.info("Training teacher %d of %d.", member + 1, plan.config.attack.teachers)
-        trained = loop.run(training, loop.Settings(own, plan.config.runtime.checkpoint_seconds))
+        settings = loop.Settings(own, plan.config.runtime.checkpoint_seconds)
+        trained = loop.run(make_task(plan, member), settings)
         arrays, seconds = files.flatten(trained.state), trained.seconds
     else:
         arrays, seconds = stored.arrays, stored.progress["seconds"]
@@ -70,13 +70,13 @@ def _make(plan: Plan, member: int) -> artefacts.Artefact:
     return artefacts.Artefact(files.flatten(weights), {"seconds": seconds})
 
 
-def _finished_beside(plan: Plan, member: int, steps: int) -> checkpoints.Checkpoint | None:
+def _finished_beside(plan: Plan, member: int) -> checkpoints.Checkpoint | None:
     wanted = teacher_recipe(plan.record, member)
     for run in artefacts.neighbours(plan.workdir):
         with contextlib.suppress(UserError, OSError):
             if _recipe_if_plain(run) == wanted:
-                stored = checkpoints.read_latest(loop.checkpoint_dir(run, task.NAME))
-                if stored and stored.step == steps:
+                stored = task.final_checkpoint(run, plan.config.train, len(plan.dataset.train))
+                if stored:
                     _logger.info("Reusing %s as a teacher.", run)
                     return stored
     return None

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from etils import epath
 from ml_collections import ConfigDict
 from scipy import special
 
@@ -16,7 +17,7 @@ from omada_jax.classifier.step import Examples, Step, TrainState
 from omada_jax.data import Dataset
 from omada_jax.evaluation import Predictions, measure
 from omada_jax.methods import Augmentation
-from omada_jax.runtime import devices, loop, order
+from omada_jax.runtime import checkpoints, devices, loop, order
 
 NAME = "classifier"
 States = tuple[TrainState, ...]
@@ -32,7 +33,7 @@ class ClassifierTask:
     ):
         self._config, self._dataset, self._model, self._stages = config, dataset, model, stages
         self.evaluate_every = order.steps_per_epoch(len(dataset.train), config.train.batch_size)
-        self.steps = config.train.epochs * self.evaluate_every
+        self.steps = order.classifier_steps(config.train, len(dataset.train))
         # A member's number and the seed decide all that is random about it.
         self._members = [config.ensemble.first_member + copy for copy in range(model.copies)]
         optimiser = make_optimiser(config.train, self.evaluate_every, dataset.num_classes)
@@ -120,6 +121,15 @@ class ClassifierTask:
 
 def _best(variables: Any, accuracy: float | np.floating, epoch: int) -> dict[str, Any]:
     return {"variables": variables, "accuracy": np.float32(accuracy), "epoch": np.int32(epoch)}
+
+
+def final_checkpoint(
+    workdir: epath.Path, train: ConfigDict, train_examples: int
+) -> checkpoints.Checkpoint | None:
+    """None if training has not ended, or its last checkpoint is lost."""
+    stored = checkpoints.read_latest(loop.checkpoint_dir(workdir, NAME))
+    steps = order.classifier_steps(train, train_examples)
+    return stored if stored and stored.step == steps else None
 
 
 def weights_in(arrays: dict[str, Any], which: str) -> list[Any]:

@@ -125,11 +125,8 @@ def _assemble(plan: Plan, members: Sequence[epath.Path]) -> None:
             return
         arrays, histories, seconds, step = {}, [], 0.0, 0
         for index, member in enumerate(members):
-            stored = checkpoints.read_latest(loop.checkpoint_dir(member, task.NAME))
-            if (
-                stored is None
-                or stored.progress["history"][-1]["epoch"] != plan.config.train.epochs
-            ):
+            stored = task.final_checkpoint(member, plan.config.train, len(plan.dataset.train))
+            if stored is None:
                 raise UserError(f"{member} has lost its last checkpoint. Remove that folder.")
             for name, array in stored.arrays.items():
                 side, _, rest = name.split(".", 2)

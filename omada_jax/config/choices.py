@@ -43,7 +43,7 @@ def parse_choices(text: str = "") -> Choices:
         pairs[name] = value.lower()
     method = pairs["method"]
     recipe = pairs.get("recipe", "camixup" if find_method(method).from_slides else "omada")
-    std_aug = method in ("std_aug", "recommended") or (recipe == "camixup" and method != "base")
+    std_aug = find_method(method).std_aug or (recipe == "camixup" and method != "base")
     if "std_aug" in pairs:
         std_aug = pairs["std_aug"] == "true"
     return Choices(method, pairs.get("net"), pairs.get("ensemble", "none"), recipe, std_aug)

@@ -67,9 +67,8 @@ def small_config(choices: str, source: str = "") -> ConfigDict:
     config.model.depth, config.model.width = _NARROW.get(config.model.net, (0, 0))
     config.ensemble.dropout_rate = 0.2
     config.augment.pad = 2
-    config.train.update(
-        epochs=30, batch_size=64, nesterov=True, schedule="cosine", warmup_epochs=1.0
-    )
+    config.train.epochs = find_method(config.method).small_epochs
+    config.train.update(batch_size=64, nesterov=True, schedule="cosine", warmup_epochs=1.0)
     config.generator.update(
         steps=2000,
         latent_size=32,
@@ -89,6 +88,4 @@ def small_config(choices: str, source: str = "") -> ConfigDict:
     # Paths arrive within about 100 steps. A small decoder makes noise of the codes far beyond.
     config.attack.steps = 150
     config.runtime.checkpoint_seconds = 30.0
-    if config.method == "recommended":
-        config.train.epochs *= 2
     return _with_methods_settings(config)

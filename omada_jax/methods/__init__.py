@@ -11,7 +11,7 @@ from omada_jax.methods.cutmix import CutMix
 from omada_jax.methods.mixup import ManifoldMixup, Mixup
 from omada_jax.methods.omada import GatedOmadaHalf, LabelMode, OmadaHalf
 from omada_jax.methods.smoothing import LabelSmoothing
-from omada_jax.runtime.order import steps_per_epoch
+from omada_jax.runtime.order import classifier_steps
 
 __all__ = ["METHODS", "Augmentation", "Batch", "Ingredients", "Method"]
 
@@ -59,7 +59,7 @@ def _recommended(given: Ingredients) -> list[Augmentation]:
 
 METHODS: dict[str, Method] = {
     "base": Method(lambda given: []),
-    "std_aug": Method(lambda given: []),
+    "std_aug": Method(lambda given: [], std_aug=True),
     "mixup": Method(lambda given: [_mixup(given)]),
     "manifold_mixup": Method(
         lambda given: [ManifoldMixup(given.config.mixup.alpha)], mixup_alpha=2.0
@@ -82,6 +82,8 @@ METHODS: dict[str, Method] = {
     "caomada": Method(_gated_omada, sampler="entropy", batch_multiple=2),
     "recommended": Method(
         _recommended,
+        std_aug=True,
+        small_epochs=60,
         settings={
             "augment.clean_finish": 0.12,
             "train.optimiser": "muon",
@@ -110,7 +112,6 @@ def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
     )
     if not augment.clean_finish:
         return stages
-    train = given.config.train
-    steps = train.epochs * steps_per_epoch(len(given.dataset.train), train.batch_size)
+    steps = classifier_steps(given.config.train, len(given.dataset.train))
     last = round(steps * (1 - augment.clean_finish))
     return tuple(Until(stage, last) if stage.distorts else stage for stage in stages)

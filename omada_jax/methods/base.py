@@ -79,6 +79,8 @@ class Method:
       batch_multiple: The batch size must be a multiple of this.
       mixup_alpha: The default of `mixup.alpha`.
       from_slides: Whether its defaults come from the CAMixup work and not the OMADA paper.
+      std_aug: Whether crop and flip are on by default, under either recipe.
+      small_epochs: Its epochs in the configs for a CPU.
       settings: Defaults that it brings with it, by config key.
     """
 
@@ -87,4 +89,6 @@ class Method:
     batch_multiple: int = 1
     mixup_alpha: float | None = None
     from_slides: bool = False
+    std_aug: bool = False
+    small_epochs: int = 30
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)

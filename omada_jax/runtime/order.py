@@ -3,11 +3,17 @@
 import functools
 
 import numpy as np
+from ml_collections import ConfigDict
 
 
 def steps_per_epoch(train_examples: int, batch_size: int) -> int:
     """The same for every method, whatever share of each batch is real."""
     return -(-train_examples // batch_size)
+
+
+def classifier_steps(train: ConfigDict, train_examples: int) -> int:
+    """All the steps that a config's `train` section asks for."""
+    return train.epochs * steps_per_epoch(train_examples, train.batch_size)
 
 
 def batch_rows(seed: tuple[int, ...], count: int, batch_size: int, step: int) -> np.ndarray:
