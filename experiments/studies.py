@@ -5,6 +5,7 @@ Settings that were tuned are looked up in the kept validation figures, so no tes
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
 from omada_jax.comparison.entries import Job, jobs_for
@@ -78,13 +79,12 @@ def _best(data: Data, rows: Sequence[str]) -> str | None:
 
 def _headline(data: Data, crop: bool) -> Iterator[Table]:
     name, plain = ("crop", "std_aug") if crop else ("no-crop", "base")
-    decays = (0.001, 0.002) if crop else (0.002, 0.005)
+    grid = product((30, 60), (0.001, 0.002)) if crop else product((30,), (0.002, 0.005, 0.01))
     baselines = {
         f"{epochs} epochs, weight decay {decay}": (
             f"{plain}+train.epochs={epochs}+train.weight_decay={decay}"
         )
-        for epochs in (30, 60)
-        for decay in decays
+        for epochs, decay in grid
     }
     yield _search(f"{name}-baseline", baselines)
     if not (baseline := _best(data, list(baselines.values()))):
@@ -96,45 +96,55 @@ def _headline(data: Data, crop: bool) -> Iterator[Table]:
         f"Smoothing, ε = {e}": f"label_smoothing{tuned}+smoothing.epsilon={e}" for e in (0.02, 0.1)
     }
     yield _search(f"{name}-rivals", mixups | smoothings)
+    ours = "recommended" if crop else "recommended+std_aug=false+train.epochs=30"
     rows = {
         "Baseline": baseline,
         "Mixup": _best(data, list(mixups.values())),
         "Smoothing": _best(data, list(smoothings.values())),
-        "`recommended`": f"recommended+std_aug={crop}",
+        "`recommended`": ours,
     }
-    if crop:
-        rows["Deep ensemble of 5"] = f"{baseline}+ensemble=deep"
     untuned = tuple(label for label, row in rows.items() if not row)
     yield Table(name, {label: row for label, row in rows.items() if row}, untuned=untuned)
+    if crop:
+        five = f"{baseline}+ensemble=deep"
+        rivals = {"Baseline": baseline, "`recommended`": ours, "Five baselines": five}
+        yield Table("five", rivals, seeds=1)
+
+
+def _short(rows: Mapping[str, str]) -> dict[str, str]:
+    return {label: f"{row}+train.epochs=12" for label, row in rows.items()}
 
 
 def _papers(_: Data) -> Iterator[Table]:
     singles = "base std_aug label_smoothing mixup manifold_mixup ceda"
     omadas = "omada omada_h omada_u omada_se omada_se_h omada_se_u"
     rows = {f"`{method}`": method for method in f"{singles} {omadas}".split()}
+    rows["`omada_se` on blends (the control)"] = "omada_se+attack.images=blend"
+    yield Table("papers", _short(rows))
+
+
+def _ensembles(_: Data) -> Iterator[Table]:
     deep = "+ensemble=deep+recipe=camixup+std_aug=false"
-    rows["Deep ensemble of 4"] = f"base{deep}"
+    rows = {"Deep ensemble of 4": f"base{deep}"}
     rows |= {f"with `{method}`": method + deep for method in ("mixup", "camixup")}
-    yield Table("papers", rows)
+    yield Table("ensembles", _short(rows))
 
 
 def _options(_: Data) -> Iterator[Table]:
     taught = "omada_se+attack.teachers=1"
-    yield _search(
-        "options",
-        {
-            "`base`": "base",
-            "`omada_se`": "omada_se",
-            "A teacher's labels": taught,
-            "and pixel blends (the control)": f"{taught}+attack.images=blend",
-            "and the decoder's difference": f"{taught}+attack.images=difference",
-            "and paths that stop": f"{taught}+attack.stop_at_target=true",
-            "and confused targets": f"{taught}+attack.targets=confused",
-            "and fresh sets": f"{taught}+attack.fresh=true",
-            "and a generator with crop and flip": f"{taught}+generator.crop=2+generator.flip=true",
-            "and the gate (`caomada`)": "caomada+attack.teachers=1",
-        },
-    )
+    rows = {
+        "`base`": "base",
+        "`omada_se`": "omada_se",
+        "A teacher's labels": taught,
+        "and pixel blends (the control)": f"{taught}+attack.images=blend",
+        "and the decoder's difference": f"{taught}+attack.images=difference",
+        "and paths that stop": f"{taught}+attack.stop_at_target=true",
+        "and confused targets": f"{taught}+attack.targets=confused",
+        "and fresh sets": f"{taught}+attack.fresh=true",
+        "and a generator with crop and flip": f"{taught}+generator.crop=2+generator.flip=true",
+        "and the gate (`caomada`)": "caomada+attack.teachers=1",
+    }
+    yield _search("options", _short(rows))
 
 
 # A study yields its tables one by one, since a later one may depend on an earlier one's figures.
@@ -143,4 +153,5 @@ STUDIES: dict[str, Callable[[Data], Iterator[Table]]] = {
     "no-crop": lambda data: _headline(data, crop=False),
     "options": _options,
     "papers": _papers,
+    "ensembles": _ensembles,
 }
