@@ -14,6 +14,7 @@ from omada_jax.comparison.ledger import Ledger
 from omada_jax.runtime import files
 
 CONFIG = "small"
+_DEEP = "+ensemble=deep+recipe=camixup+std_aug=false"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,27 +125,28 @@ def _papers(_: Data) -> Iterator[Table]:
 
 
 def _ensembles(_: Data) -> Iterator[Table]:
-    deep = "+ensemble=deep+recipe=camixup+std_aug=false"
-    rows = {"Deep ensemble of 4": f"base{deep}"}
-    rows |= {f"with `{method}`": method + deep for method in ("mixup", "camixup")}
+    rows = {"Deep ensemble of 4": f"base{_DEEP}"}
+    rows |= {f"with `{method}`": method + _DEEP for method in ("mixup", "camixup")}
     yield Table("ensembles", _short(rows))
 
 
-def _options(_: Data) -> Iterator[Table]:
-    taught = "omada_se+attack.teachers=1"
+def _options(data: Data) -> Iterator[Table]:
+    taught, cropped = "omada_se+attack.teachers=1", "+generator.crop=2+generator.flip=true"
     rows = {
         "`base`": "base",
         "`omada_se`": "omada_se",
-        "A teacher's labels": taught,
+        "and a generator with crop and flip": f"omada_se{cropped}",
+        "`omada_se` with a teacher": taught,
         "and pixel blends (the control)": f"{taught}+attack.images=blend",
         "and the decoder's difference": f"{taught}+attack.images=difference",
-        "and paths that stop": f"{taught}+attack.stop_at_target=true",
-        "and confused targets": f"{taught}+attack.targets=confused",
-        "and fresh sets": f"{taught}+attack.fresh=true",
-        "and a generator with crop and flip": f"{taught}+generator.crop=2+generator.flip=true",
+        "and that generator": taught + cropped,
         "and the gate (`caomada`)": "caomada+attack.teachers=1",
     }
     yield _search("options", _short(rows))
+    # On CIFAR-10, `omada_se` stays so overconfident that the gate has nothing to mend.
+    if data.name == "fashion":
+        methods = ("base", "omada_se", "caomada")
+        yield _search("gate", _short({f"`{method}`": method + _DEEP for method in methods}))
 
 
 # A study yields its tables one by one, since a later one may depend on an earlier one's figures.

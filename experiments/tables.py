@@ -13,10 +13,15 @@ from omada_jax.comparison import statistics
 from omada_jax.reports.comparison_tables import COLUMNS, spread
 
 PAGES = [Path(__file__).parents[1] / page for page in ("README.md", "docs/results.md")]
+_ELSEWHERE = "ood_auroc shift_accuracy shift_ece seconds"
+# By a table's name, or else its split.
 _METRICS = {
-    "test": "accuracy ece nll ece_scaled nll_scaled ood_auroc shift_accuracy shift_ece seconds",
+    "test": f"accuracy ece nll ece_scaled nll_scaled {_ELSEWHERE}",
     "validation": "accuracy ece nll_scaled latent_accuracy",
     "headline": "accuracy ece nll_scaled ood_auroc",
+    "papers": f"accuracy ace nll ace_scaled nll_scaled {_ELSEWHERE}",
+    "ensembles": f"accuracy ece gap ece_scaled nll_scaled {_ELSEWHERE}",
+    "gate": "accuracy ece gap nll_scaled",
 }
 _MARKS = {"better": "**", "worse": "*"}
 
@@ -49,7 +54,7 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
         if not (table and found):
             missing.append(f"all of {data.title}")
             continue
-        metrics = metrics or _METRICS[table.split]
+        metrics = metrics or _METRICS.get(name, _METRICS[table.split])
         if absent := [x for x in (*table.untuned, *table.rows) if x not in found["methods"]]:
             missing.append(f"{data.title} ({' · '.join(absent)})")
         for label in (label for label in found["methods"] if not only or label in only):
@@ -66,7 +71,7 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
         titles = [title for title in rows[0] if any(row[title] for row in rows)]
         parts.append(_markdown([titles, *([row[title] for title in titles] for row in rows)]))
     if missing and not only:
-        parts.append(f"Not run yet: {'; '.join(missing)}.")
+        parts.append(f"Not run: {'; '.join(missing)}.")
     return "\n\n".join(parts)
 
 
@@ -102,8 +107,7 @@ def _against_targets(methods: dict[str, Any]) -> list[str]:
 
 def render(name: str) -> str:
     if name == "headline":
-        shown = ("Baseline", "`recommended`", "Deep ensemble of 5")
-        return _figures("crop", _METRICS["headline"], shown)
+        return _figures("crop", _METRICS["headline"], ("Baseline", "Mixup", "`recommended`"))
     return _targets() if name == "targets" else _figures(name)
 
 

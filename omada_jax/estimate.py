@@ -79,7 +79,7 @@ def estimate(plan: Plan) -> Estimate:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
     if samples:
-        images = (1 + config.attack.fresh) * set_size(config.attack, len(dataset.train))
+        images = set_size(config.attack, len(dataset.train))
         peak += (images - len(samples)) * samples.images[0].nbytes
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     return Estimate(seconds, peak, on_device)
@@ -101,8 +101,6 @@ def _time_omada(plan: Plan) -> tuple[dict[str, float], OmadaSet]:
     assert plan.sampler is not None
     attack = Attack(settings, plan.sampler, generator, train)
     with_tracing, (samples, _) = _timed(attack.make_set)
-    if settings.fresh:
-        size = max(size, config.train.epochs * len(train) // 2)
     seconds["attack"] = with_tracing + _timed(attack.make_set)[0] * (size / len(samples) - 1)
     return seconds, samples
 

@@ -61,8 +61,7 @@ def _is_trained(plan: Plan) -> bool:
 
 def _train(plan: Plan, draw: bool) -> tuple[ClassifierTask, loop.Result, results.Omada | None]:
     omada = _prepare_omada(plan, draw) if plan.sampler else None
-    sets = (omada.samples, omada.later_sets) if omada else (None, None)
-    given = Ingredients(plan.config, plan.dataset, *sets)
+    given = Ingredients(plan.config, plan.dataset, omada.samples if omada else None)
     task = ClassifierTask(plan.config, plan.dataset, plan.model, build_augmentations(given))
     return task, loop.run(task, plan.loop_settings), omada
 
@@ -85,19 +84,18 @@ def _prepare_omada(plan: Plan, draw: bool) -> results.Omada:
     assert plan.sampler is not None
     attack = Attack(plan.config.attack, plan.sampler, generator, plan.dataset.train, relabel)
 
-    def first_set() -> artefacts.Artefact:
+    def make() -> artefacts.Artefact:
         start = time.monotonic()
         made, statistics = attack.make_set()
         details = {"statistics": statistics, "seconds": time.monotonic() - start}
         return artefacts.Artefact(dict(vars(made)), details)
 
-    stored = artefacts.obtain(plan.workdir, "set", plan.set_recipe, first_set)
+    stored = artefacts.obtain(plan.workdir, "set", plan.set_recipe, make)
     omada = results.Omada(
         samples=OmadaSet(**stored.arrays),
         metrics={"generator": quality, "omada_set": stored.details["statistics"]},
         seconds=seconds | {"attack": stored.details["seconds"]},
         history=training["history"],
-        later_sets=attack.later_sets() if plan.config.attack.fresh else None,
     )
     if draw:
         # Now, so that a user can look at them while the classifier trains.

@@ -22,7 +22,7 @@ from omada_jax.runtime.order import steps_per_epoch
 
 _logger = logging.getLogger(__name__)
 # Artefacts were named before these keys existed, and keep their names while the keys are unset.
-_LATER_KEYS = ("crop", "flip", "stop_at_target", "targets", "images", "teachers")
+_LATER_KEYS = ("crop", "flip", "images", "teachers")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _hashed(config: ConfigDict, section: str) -> dict[str, Any]:
     return {
         key: value
         for key, value in config[section].items()
-        if key != "fresh" and (key not in _LATER_KEYS or value != defaults[key])
+        if key not in _LATER_KEYS or value != defaults[key]
     }
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,6 @@ class Omada:
     metrics: dict[str, Any]
     seconds: dict[str, float]
     history: list[loop.Row]
-    later_sets: Callable[[int], OmadaSet] | None = None
     figures: dict[str, bytes] = dataclasses.field(default_factory=dict)
 
 

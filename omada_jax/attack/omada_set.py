@@ -43,7 +43,7 @@ def chunk_paths(count: int) -> int:
 
 
 class Attack:
-    """Makes sets. `relabel` gives probabilities for images, in place of the latent classifier's."""
+    """`relabel` gives probabilities for images, in place of the latent classifier's."""
 
     def __init__(
         self,
@@ -61,23 +61,23 @@ class Attack:
             jax.vmap(self._walk, in_axes=(None, 0, 0, 0)), chunk_paths(self._paths), "dense"
         )
 
-    def make_set(self, number: int = 0) -> tuple[OmadaSet, dict[str, float]]:
-        """Returns a set and its statistics. Each `number` has other paths."""
+    def make_set(self) -> tuple[OmadaSet, dict[str, float]]:
+        """Returns a set and its statistics."""
         config, train, size, count = self._config, self._train, self._size, self._paths
         shape, per_path = self._generator.architecture, config.samples_per_path
-        sources = order.batch_rows((config.seed,), len(train), count, number)
+        sources = order.batch_rows((config.seed,), len(train), count, 0)
         made = OmadaSet(
             images=np.empty((size, *shape.image_shape), np.uint8),
             soft_labels=np.empty((size, shape.num_classes), np.float32),
             sources=np.repeat(sources, per_path)[:size],
             steps=np.empty(size, np.int32),
         )
-        rng, chunk = np.random.default_rng([config.seed, number]), chunk_paths(count)
+        rng, chunk = np.random.default_rng(config.seed), chunk_paths(count)
         arrived, square_sum = 0, 0.0
         with progress_bar("attack", count, unit="path") as bar:
             for first in range(0, count, chunk):
                 rows = sources[first : first + chunk]
-                numbers = (number * count + first + np.arange(len(rows))).astype(np.uint32)
+                numbers = np.arange(first, first + len(rows), dtype=np.uint32)
                 starts = self._encode(rows)
                 latents, steps, others, reached = self._walk_all(
                     self._generator.replicated, numbers, starts, train.labels[rows]
@@ -102,10 +102,6 @@ class Attack:
             "reached_target": arrived / count,
         }
 
-    def later_sets(self) -> Callable[[int], OmadaSet]:
-        """Sets by number, of which only the latest is held."""
-        return functools.lru_cache(maxsize=1)(lambda number: self.make_set(number)[0])
-
     def _encode(self, rows: np.ndarray) -> np.ndarray:
         images = self._train.images
         return np.concatenate(
@@ -118,8 +114,7 @@ class Attack:
             jax.random.fold_in(jax.random.key(config.seed), number)
         )
         classifier = functools.partial(self._generator.pure_logits, variables)
-        taken_for = classifier(start) if config.targets == "confused" else None
-        target = paths.draw_target(target_key, label, classes, config.boundary_fraction, taken_for)
+        target = paths.draw_target(target_key, label, classes, config.boundary_fraction)
         chosen = paths.sample(
             sample_key,
             classifier,
@@ -129,7 +124,6 @@ class Attack:
             config.step_size,
             self._sampler,
             config.samples_per_path,
-            config.stop_at_target,
         )
         arrived = paths.has_arrived(jax.nn.log_softmax(classifier(chosen.end)), target)
         return chosen.latents, chosen.steps, target.at[label].set(0).argmax(), arrived

@@ -28,8 +28,8 @@ class Samples(NamedTuple):
     end: jax.Array  # The path's last code.
 
 
-# The code, the sum of the weights so far, whether the path goes on, and the points held.
-_Walk = tuple[jax.Array, jax.Array, jax.Array, Samples]
+# The code, the sum of the weights so far, and the points held.
+_Walk = tuple[jax.Array, jax.Array, Samples]
 
 
 def target_label(
@@ -42,21 +42,11 @@ def target_label(
 
 
 def draw_target(
-    key: jax.Array,
-    source: jax.Array,
-    num_classes: int,
-    boundary_fraction: float,
-    logits: jax.Array | None = None,
+    key: jax.Array, source: jax.Array, num_classes: int, boundary_fraction: float
 ) -> jax.Array:
-    """Any class but the source's, or with chance `boundary_fraction` the boundary with it.
-
-    The classes are equally likely, or as likely as `logits` say.
-    """
+    """Any class but the source's, or with chance `boundary_fraction` the boundary with it."""
     class_key, kind_key = jax.random.split(key)
-    if logits is None:
-        other = (source + jax.random.randint(class_key, (), 1, num_classes)) % num_classes
-    else:
-        other = jax.random.categorical(class_key, logits.at[source].set(-jnp.inf))
+    other = (source + jax.random.randint(class_key, (), 1, num_classes)) % num_classes
     boundary = jax.random.bernoulli(kind_key, boundary_fraction)
     return target_label(source, other, boundary, num_classes)
 
@@ -109,31 +99,24 @@ def sample(
     step_size: float,
     sampler: str,
     count: int,
-    stop_at_target: bool = False,
 ) -> Samples:
     """Draws `count` independent points of the path while walking it, in constant memory.
 
     This is weighted reservoir sampling: a point replaces the one held with chance w / Σw so far,
-    which leaves each point chosen with chance w / Σw over the whole path. With `stop_at_target`,
-    the first point that has arrived is the path's last.
+    which leaves each point chosen with chance w / Σw over the whole path.
     """
 
     def advance(step: jax.Array, carry: _Walk) -> _Walk:
-        z, total, walking, held = carry
+        z, total, held = carry
         following, log_probs = _descend(classifier, z, target, step_size)
         # The floor makes a path of zero entropy fall back to uniform.
-        weight = walking * jnp.maximum(SAMPLERS[sampler](log_probs), 1e-20)
+        weight = jnp.maximum(SAMPLERS[sampler](log_probs), 1e-20)
         total += weight
         chosen = _uniform(streams, step) * total < weight
         latents = jnp.where(chosen[:, None], z, held.latents)
-        if stop_at_target:
-            walking = ~has_arrived(log_probs, target)
-            following = jnp.where(walking, following, z)
-        return following, total, walking, Samples(latents, jnp.where(chosen, step, held.steps), z)
+        return following, total, Samples(latents, jnp.where(chosen, step, held.steps), z)
 
     streams = jax.random.bits(key, (count,), jnp.uint32)
     first, _ = _descend(classifier, start, target, step_size)
     held = Samples(jnp.tile(first, (count, 1)), jnp.ones(count, jnp.int32), first)
-    return jax.lax.fori_loop(1, steps + 1, advance, (first, jnp.float32(0), jnp.array(True), held))[
-        3
-    ]
+    return jax.lax.fori_loop(1, steps + 1, advance, (first, jnp.float32(0), held))[-1]

@@ -20,7 +20,6 @@ _NAMES: dict[str, Sequence[str]] = {
     "train.schedule": ("step", "cosine"),
     "train.checkpoint": ("best", "last"),
     "camixup.gate_on": ("member", "ensemble"),
-    "attack.targets": ("uniform", "confused"),
     "attack.images": tuple(RENDERERS),
 }
 # What the values must be, the test, and the keys. Tuples are tested item by item.

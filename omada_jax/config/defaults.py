@@ -69,10 +69,7 @@ def default_config() -> ConfigDict:
         "boundary_fraction": 0.5,
         "samples_per_path": 4,
         "set_size": 0,
-        "stop_at_target": False,
-        "targets": "uniform",
         "images": "decoded",
-        "fresh": False,
         "teachers": 0,
     }
     config.evaluation = {"batch_size": 256, "bins": 15, "bootstrap": 200, "target_error": 0.05}

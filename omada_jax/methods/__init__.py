@@ -19,7 +19,7 @@ __all__ = ["METHODS", "Augmentation", "Batch", "Ingredients", "Method"]
 def _omada(sampler: str, label_mode: LabelMode) -> Method:
     def build(given: Ingredients) -> list[Augmentation]:
         assert given.omada_set is not None
-        return [OmadaHalf(given.omada_set, label_mode, given.later_sets)]
+        return [OmadaHalf(given.omada_set, label_mode)]
 
     return Method(build, sampler=sampler, batch_multiple=2)
 
@@ -27,11 +27,7 @@ def _omada(sampler: str, label_mode: LabelMode) -> Method:
 def _gated_omada(given: Ingredients) -> list[Augmentation]:
     assert given.omada_set is not None
     labels, classes = given.dataset.train.labels, given.dataset.num_classes
-    return [
-        GatedOmadaHalf(
-            given.omada_set, "soft", given.later_sets, train_labels=labels, num_classes=classes
-        )
-    ]
+    return [GatedOmadaHalf(given.omada_set, "soft", train_labels=labels, num_classes=classes)]
 
 
 def _mixup(given: Ingredients) -> Mixup:

@@ -67,7 +67,6 @@ class Ingredients:
     config: ConfigDict
     dataset: Dataset
     omada_set: OmadaSet | None = None
-    later_sets: Callable[[int], OmadaSet] | None = None  # With `attack.fresh`.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """OMADA's half batch: the second half of each batch comes from the OMADA set."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -24,19 +23,13 @@ class Drawn(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OmadaHalf(Augmentation):
-    """With `later_sets`, each set is used once, and is followed by that of the next number."""
-
     omada_set: OmadaSet
     label_mode: LabelMode
-    later_sets: Callable[[int], OmadaSet] | None = None
 
     before_crop = True
 
     def supply(self, seed: tuple[int, ...], step: int, batch_size: int) -> Drawn:
         samples, half = self.omada_set, batch_size // 2
-        if self.later_sets:
-            number, step = divmod(step, max(1, len(samples) // half))
-            samples = self.later_sets(number) if number else samples
         rows = order.batch_rows(seed, len(samples), half, step)
         return Drawn(samples.images[rows], samples.soft_labels[rows], samples.sources[rows])
 

@@ -78,22 +78,3 @@ def test_targets_avoid_the_source_and_split_as_configured():
     assert set(targets[:, 2]) == {0, 0.5}
     assert stats.binomtest(int((targets[:, 2] > 0).sum()), 4000, 0.25).pvalue > 0.001
     assert stats.chisquare((targets[:, [0, 1, 3, 4]] > 0).sum(axis=0)).pvalue > 0.001
-
-
-def test_a_path_that_stops_is_sampled_up_to_its_first_point_at_the_target():
-    start, target = np.float32([1, -1, 0, 2, 0, 1]), np.float32([0, 0, 1, 0])
-    path = numpy_path(start, target, 200, 0.05)
-    arrival = int(np.argmax(special.softmax(linear(path), axis=-1)[:, 2] > 0.8))
-    assert 3 < arrival < 100
-    drawn = paths.sample(jax.random.key(0), linear, start, target, 200, 0.05, "uniform", 9000, True)
-    counts = np.bincount(drawn.steps)
-    assert len(counts) == arrival + 1
-    assert stats.chisquare(counts[1:]).pvalue > 0.001
-    np.testing.assert_allclose(drawn.end, path[arrival], atol=1e-4)
-
-
-def test_confused_targets_follow_the_other_classes_probabilities():
-    logits = jax.numpy.log(np.float32([0.06, 0.9, 0.03, 0.01]))
-    draw = jax.vmap(lambda key: paths.draw_target(key, 1, 4, 0.0, logits))
-    shares = draw(jax.random.split(jax.random.key(0), 5000)).mean(axis=0)
-    np.testing.assert_allclose(shares, [0.6, 0, 0.3, 0.1], atol=0.025)

@@ -106,15 +106,12 @@ def test_the_difference_keeps_what_the_decoder_loses(learnt):
     assert np.abs(made["decoded"].images - sources).mean() > 10
 
 
-def test_a_teacher_labels_the_images_themselves_and_later_sets_differ(learnt):
+def test_a_teacher_labels_the_images_themselves(learnt):
     def by_brightness(images):
         return np.eye(10)[images.sum(axis=(1, 2, 3)) % 10]
 
-    attack = attack_with(learnt, by_brightness)
-    first, second = attack.make_set()[0], attack.later_sets()(1)
-    np.testing.assert_array_equal(second.soft_labels, by_brightness(second.images))
-    assert not set(first.sources) & set(second.sources)
-    np.testing.assert_array_equal(attack.make_set(1)[0].images, second.images)
+    made, _ = attack_with(learnt, by_brightness).make_set()
+    np.testing.assert_array_equal(made.soft_labels, by_brightness(made.images))
 
 
 def test_an_explored_path_runs_from_its_source_to_its_target(learnt):

@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -158,17 +156,6 @@ def test_gated_omada_admits_only_samples_from_overconfident_classes():
     for new, old in ((changed.images, batch.images), (changed.targets, batch.targets)):
         differs = (new != old).reshape(40, -1).any(axis=-1)
         assert differs.tolist() == [False] * 20 + admitted.tolist()
-
-
-def test_fresh_sets_show_each_sample_once():
-    first = random_set(data.load(tiny_config().data))
-
-    def later(number):
-        return dataclasses.replace(first, sources=first.sources + 40 * number)
-
-    stage = OmadaHalf(first, "soft", later)
-    seen = np.concatenate([stage.supply((0,), step, 16).sources for step in range(15)])
-    assert sorted(seen) == list(range(120))
 
 
 def test_cutmix_pastes_one_rectangle_and_weighs_labels_by_squared_area():

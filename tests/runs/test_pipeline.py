@@ -118,7 +118,7 @@ def test_teachers_are_baselines_whose_calibrated_mean_labels_the_set(workdir):
         for member, where in enumerate(["../baseline", "../apart/baseline"])
     ]
     taught = workdir.with_name("taught")
-    assert train("caomada", taught, "--config.attack.teachers=2", "--config.attack.fresh=true") == 0
+    assert train("caomada", taught, "--config.attack.teachers=2") == 0
     assert [path.name for path in (taught / "teachers").iterdir()] == ["1"], "0 was beside it"
     run, together = omada_jax.open_run(taught), baselines[0].classifier()
     together = Classifier(
