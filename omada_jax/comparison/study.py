@@ -104,6 +104,9 @@ def studies_of_table(
     studies = []
     for name, part in TABLES[table].items():
         settings = {**part.overrides, **overrides}
+        if "shift.source" in part.overrides and "data.source" in overrides:
+            # The published corruptions are of other images.
+            settings["shift.source"] = overrides.get("shift.source", "computed")
         study = Study.of(part.config, settings, list(part.values), seeds, workdir)
         studies.append(
             dataclasses.replace(study, output=workdir / name, published=part.published())

@@ -1,6 +1,7 @@
 """From `NAME[:CHOICES]` and `KEY=VALUE` pairs to a config."""
 
 import ast
+import functools
 import inspect
 import logging
 import math
@@ -126,5 +127,10 @@ def _drop_companion_sets(config: ConfigDict, overrides: Mapping[str, Any]) -> No
     for key in ("data.ood_source", "shift.source"):
         source = flatten(config)[key]
         if source.startswith("tfds:") and key not in overrides:
-            _logger.info("data.source was changed, so %s is off. Set it to keep %s.", key, source)
+            _say_dropped(key, source)
             set_value(config, key, "")
+
+
+@functools.cache  # A comparison loads a config for each row, and should say it once.
+def _say_dropped(key: str, source: str) -> None:
+    _logger.info("data.source was changed, so %s is off. Set it to keep %s.", key, source)

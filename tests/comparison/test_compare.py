@@ -135,6 +135,19 @@ def test_every_published_row_has_a_run(table, tmp_path):
         assert [job.config.method for job in study.jobs] == list(study.published)
 
 
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ({}, "tfds:cifar10_corrupted"),
+        ({"data.source": "digits"}, "computed"),
+        ({"data.source": "digits", "shift.source": "folder"}, "folder"),
+    ],
+)
+def test_a_table_on_other_data_corrupts_that_data(overrides, expected, tmp_path):
+    study, _ = studies_of_table("camixup", overrides, 1, files.absolute(tmp_path))
+    assert {job.config.shift.source for job in study.jobs} == {expected}
+
+
 def test_over_seeds_alone_the_interval_is_scipys_paired_one():
     first, second = np.random.default_rng(0).normal(size=(2, 5))
     expected = stats.ttest_rel(first, second).confidence_interval()
