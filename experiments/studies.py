@@ -143,10 +143,12 @@ def _options(data: Data) -> Iterator[Table]:
         "and the gate (`caomada`)": "caomada+attack.teachers=1",
     }
     yield _search("options", _short(rows))
-    # On CIFAR-10, `omada_se` stays so overconfident that the gate has nothing to mend.
+    chosen = ("`base`", "`omada_se` with a teacher", "and pixel blends (the control)")
+    yield Table("teacher", _short({label: rows[label] for label in chosen}))
+    # On CIFAR-10, `omada_se` stays so overconfident that the gate has little to mend.
     if data.name == "fashion":
         methods = ("base", "omada_se", "caomada")
-        yield _search("gate", _short({f"`{method}`": method + _DEEP for method in methods}))
+        yield Table("gate", _short({f"`{method}`": method + _DEEP for method in methods}))
 
 
 # A study yields its tables one by one, since a later one may depend on an earlier one's figures.

@@ -21,7 +21,9 @@ _METRICS = {
     "headline": "accuracy ece nll_scaled ood_auroc",
     "papers": f"accuracy ace nll ace_scaled nll_scaled {_ELSEWHERE}",
     "ensembles": f"accuracy ece gap ece_scaled nll_scaled {_ELSEWHERE}",
-    "gate": "accuracy ece gap nll_scaled",
+    "gate": "accuracy ece gap nll_scaled ood_auroc",
+    "teacher": "accuracy ece nll nll_scaled ood_auroc",
+    "five": "accuracy ece_scaled nll_scaled ood_auroc seconds",
 }
 _MARKS = {"better": "**", "worse": "*"}
 
