@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench scale
+.PHONY: demo test test-quick lint bench scale
 
 # The baseline beside OMADA on scikit-learn's digits, offline.
 demo: .venv/base
@@ -10,10 +10,14 @@ demo: .venv/base
 test: .venv/dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
+test-quick: .venv/dev
+	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not slow'
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Against PyTorch; writes runs/bench.json. Install the build of torch that you want first.
 bench: .venv/base
@@ -31,6 +35,6 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/dev: setup.py | $(BIN)/python
-	$(BIN)/pip install -q -e '.[dev]'
+.venv/dev: setup.py constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@ .venv/base

@@ -7,7 +7,7 @@ TFDS = [
     "tensorflow-cpu; platform_machine == 'x86_64' and sys_platform == 'linux'",
     "tensorflow; platform_machine != 'x86_64' or sys_platform != 'linux'",
 ]
-EXPORT = ["flatbuffers", "onnx", "onnxruntime"]
+EXPORT = ["onnx", "onnxruntime"]
 TESTS = [
     "ipykernel",
     "ipywidgets",
@@ -34,6 +34,7 @@ setup(
         "chex",
         "etils[epath]",
         "filelock",
+        "flatbuffers",  # JAX reads and writes StableHLO with it.
         "flax",
         "gcsfs",
         "importlib-resources",  # TFDS imports it without asking for it.
@@ -50,7 +51,8 @@ setup(
         "scikit-learn",
         "scipy",
         "tensorboardX",
-        "tensorflow-datasets",
+        # data/tfds_export.py sets private names of TFDS, so try a new series before allowing it.
+        "tensorflow-datasets>=4.9.10,<4.10",
         "tqdm",
     ],
     extras_require={
@@ -60,7 +62,7 @@ setup(
         "export": EXPORT,
         "notebook": ["ipywidgets"],
         "bench": ["torch"],
-        "dev": [*TFDS, *EXPORT, *TESTS, "mypy", "ruff"],
+        "dev": [*TFDS, *EXPORT, *TESTS, "import-linter", "mypy", "pre-commit", "ruff"],
     },
     entry_points={"console_scripts": ["omada = omada_jax.commands:main"]},
 )

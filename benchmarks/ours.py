@@ -11,15 +11,15 @@ from ml_collections import ConfigDict
 
 from benchmarks.work import CHECKED_STEPS, Work
 from omada_jax import data
-from omada_jax.attack import paths
-from omada_jax.attack.omada_set import OmadaSet, chunk_paths
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.task import ClassifierTask
 from omada_jax.config import load_config
-from omada_jax.generator.networks import Architecture, LatentClassifier
-from omada_jax.generator.task import GeneratorTask
 from omada_jax.imaging.augmix import augmix as augmix_batch
 from omada_jax.methods import Ingredients, build_augmentations
+from omada_jax.omada.attack import paths
+from omada_jax.omada.attack.omada_set import OmadaSet, chunk_paths
+from omada_jax.omada.generator.networks import Architecture, LatentClassifier
+from omada_jax.omada.generator.task import GeneratorTask
 from omada_jax.runtime import devices, host, order
 
 _IMAGES = 2048

@@ -11,7 +11,7 @@ from pathlib import Path
 from omada_jax.comparison.entries import Job, jobs_for
 from omada_jax.comparison.finished import Finished
 from omada_jax.comparison.ledger import Ledger
-from omada_jax.runtime import files
+from omada_jax.storage import files
 
 CONFIG = "small"
 _DEEP = "+ensemble=deep+recipe=camixup+std_aug=false"

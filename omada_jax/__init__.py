@@ -5,12 +5,19 @@ and touches no device.
 """
 
 import importlib
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any
+
+from omada_jax import _moved
+
+# First, or a moved package would load its modules a second time under their old names.
+sys.meta_path.insert(0, _moved.FormerPaths())
 
 _MODULE_OF = {
-    "Explorer": "attack.explore",
-    "PathWidget": "attack.widget",
+    "Explorer": "omada.attack.explore",
+    "PathWidget": "reports.widget",
     "UserError": "errors",
+    "compare": "api",
     "export": "bundle",
     "from_arrays": "data",
     "load_bundle": "bundle",
@@ -24,6 +31,22 @@ _MODULE_OF = {
 }
 
 __all__ = list(_MODULE_OF)
+
+if TYPE_CHECKING:  # Editors and type checkers do not follow `__getattr__`.
+    from omada_jax.api import compare as compare
+    from omada_jax.api import load_data as load_data
+    from omada_jax.api import open_run as open_run
+    from omada_jax.api import train as train
+    from omada_jax.api import train_generator as train_generator
+    from omada_jax.bundle import export as export
+    from omada_jax.bundle import load_bundle as load_bundle
+    from omada_jax.config import load_config as load_config
+    from omada_jax.data import from_arrays as from_arrays
+    from omada_jax.errors import UserError as UserError
+    from omada_jax.evaluation import score as score
+    from omada_jax.omada.attack.explore import Explorer as Explorer
+    from omada_jax.reports.attack_figure import paths_figure as paths_figure
+    from omada_jax.reports.widget import PathWidget as PathWidget
 
 
 def __getattr__(name: str) -> Any:

@@ -33,4 +33,4 @@ def default_logging():
 
 def pytest_collection_modifyitems(items):
     """Whole runs take longest, so they start first and the other tests fill in around them."""
-    items.sort(key=lambda item: item.path.parent.name != "runs")
+    items.sort(key=lambda item: item.path.parent.name not in ("runs", "own"))

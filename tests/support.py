@@ -12,12 +12,13 @@ import jax
 import numpy as np
 
 from omada_jax import data
-from omada_jax.attack.omada_set import OmadaSet
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.task import ClassifierTask
 from omada_jax.config import load_config
 from omada_jax.methods import Ingredients, build_augmentations
-from omada_jax.runtime import devices, files, loop
+from omada_jax.omada.attack.omada_set import OmadaSet
+from omada_jax.runtime import devices, loop
+from omada_jax.storage import files
 
 TINY = str(Path(__file__).with_name("tiny.py"))
 

@@ -64,16 +64,19 @@ def _classifier(classifier: dict[str, Any]) -> str:
         kind = f"A deep ensemble of {ensemble['copies']}"
     else:
         kind = "A single model"
+    network = f"the `{classifier['network']}` network"
+    if "label" in classifier:
+        network = "a network of the user's own, which `model.stablehlo` holds"
+    usage = "`model.onnx` includes the normalisation and the temperature.\n\n" + _block(
+        'model = onnxruntime.InferenceSession("model.onnx")',
+        'probabilities, logits = model.run(None, {"images": images})',
+    )
+    if "without_onnx" in classifier:
+        usage = "There is no `model.onnx`:\n\n" + _block(classifier["without_onnx"])
     return (
-        f"## Classifier\n\n{kind}, on the `{classifier['network']}` network, with "
-        f"{classifier['parameters']:,} parameters and a temperature of "
-        f"{classifier['temperature']:.3f}. `model.onnx` includes the normalisation and the "
-        "temperature.\n\n"
-        + _block(
-            'model = onnxruntime.InferenceSession("model.onnx")',
-            'probabilities, logits = model.run(None, {"images": images})',
-        )
-        + "\n\nFor image files, run `omada predict BUNDLE IMAGES --out labels.csv`.\n\n"
+        f"## Classifier\n\n{kind}, on {network}, with {classifier['parameters']:,} parameters "
+        f"and a temperature of {classifier['temperature']:.3f}. {usage}"
+        "\n\nFor image files, run `omada predict BUNDLE IMAGES --out labels.csv`.\n\n"
         "The confidence is calibrated at best for images like the validation images. On other "
         "images it can be high and wrong."
     )

@@ -3,23 +3,28 @@
 import dataclasses
 from typing import Any
 
+from omada_jax.bundle.stored_model import StoredModel
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.errors import UserError
-from omada_jax.generator.networks import Architecture
 from omada_jax.networks import NETWORKS
+from omada_jax.networks.own import OwnNetwork
+from omada_jax.omada.generator.networks import Architecture
+
+# In place of a network's name: the bundle's own program is the network.
+OWN = "own"
 
 
 def describe_model(model: Model) -> dict[str, Any]:
-    names = {network: name for name, network in NETWORKS.items()}
-    if type(model.network) not in names:
-        raise UserError(
-            f"{type(model.network).__name__} is not in omada_jax.networks.NETWORKS, so a bundle "
-            "could not build it again. Add it there."
-        )
-    return {
-        "network": names[type(model.network)],
-        "sizes": _fields(model.network, but=("parent", "name")),
-        "ensemble": _fields(model, but=("network", "inputs")),
+    names: dict[type, str] = {kind: name for name, kind in NETWORKS.items()}
+    network = model.network
+    if type(network) in names:
+        built = {"network": names[type(network)], "sizes": _fields(network, but=("parent", "name"))}
+    else:
+        module = network.module if isinstance(network, OwnNetwork) else network
+        label = model.label if isinstance(model, StoredModel) else type(module).__name__
+        built = {"network": OWN, "label": label}
+    return built | {
+        "ensemble": {k: getattr(model, k) for k in ("copies", "views", "dropout_rate", "passes")},
         "inputs": dataclasses.asdict(model.inputs),
     }
 

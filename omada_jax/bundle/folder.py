@@ -5,6 +5,8 @@ Renaming a whole folder instead would fail on a mounted volume, a link or the wo
 """
 
 import contextlib
+import itertools
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,10 +15,10 @@ from typing import Any
 import filelock
 from etils import epath
 
-from omada_jax.bundle import layout
 from omada_jax.errors import UserError
-from omada_jax.runtime import files
+from omada_jax.storage import bundles, files
 
+_logger = logging.getLogger(__name__)
 _SCRATCH = ".export-in-progress"
 _LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"})
 
@@ -30,15 +32,15 @@ def check_target(out: epath.Path) -> None:
     if not out.is_dir():
         raise UserError(f"{out} is a file, and a bundle is a folder. Choose another name.")
     present = set(os.listdir(out)) - _LITTER
-    if layout.MANIFEST in present:
-        listed = layout.read_manifest(out)["files"]
-        if own := sorted(present & layout.CONTENTS - set(listed)):
+    if bundles.MANIFEST in present:
+        listed = bundles.read_manifest(out)["files"]
+        if own := sorted(present & bundles.CONTENTS - set(listed)):
             raise UserError(
                 f"{out / own[0]} is not part of the bundle there, and would be lost. Move it, or "
                 "choose another folder."
             )
-        card = out / layout.CARD
-        if layout.CARD in present and layout.checksum(card) != listed[layout.CARD]:
+        card = out / bundles.CARD
+        if bundles.CARD in present and bundles.checksum(card) != listed[bundles.CARD]:
             raise UserError(
                 f"{card} has been edited, and would be lost. Move it, or choose another folder."
             )
@@ -71,7 +73,7 @@ def staging(out: epath.Path, manifest: dict[str, Any]) -> Iterator[epath.Path]:
         lock.release()
         # After a break in mid-move, the scratch folder tells the next export whose files these are.
         present = set(os.listdir(out))
-        if layout.MANIFEST in present or present <= _LITTER | {_SCRATCH}:
+        if bundles.MANIFEST in present or present <= _LITTER | {_SCRATCH}:
             shutil.rmtree(scratch, ignore_errors=True)
         if is_new and not os.listdir(out):
             os.rmdir(out)
@@ -79,11 +81,22 @@ def staging(out: epath.Path, manifest: dict[str, Any]) -> Iterator[epath.Path]:
 
 def _publish(stage: epath.Path, out: epath.Path, manifest: dict[str, Any]) -> None:
     names = sorted(os.listdir(stage))
-    checksums = {name: layout.checksum(stage / name) for name in names}
-    files.write_json(stage / layout.MANIFEST, manifest | {"files": checksums})
+    checksums = {name: bundles.checksum(stage / name) for name in names}
+    files.write_json(stage / bundles.MANIFEST, manifest | {"files": checksums})
     # Making the files can take minutes, in which the folder may have changed.
     check_target(out)
-    for name in (layout.MANIFEST, *layout.CONTENTS):
+    _set_aside_edits(out)
+    for name in (bundles.MANIFEST, *bundles.CONTENTS):
         (out / name).unlink(missing_ok=True)
-    for name in (*names, layout.MANIFEST):
+    for name in (*names, bundles.MANIFEST):
         os.replace(stage / name, out / name)
+
+
+def _set_aside_edits(out: epath.Path) -> None:
+    """A file that was saved over one of the bundle's, such as a quantised model, is the user's."""
+    listed = bundles.read_manifest(out)["files"] if (out / bundles.MANIFEST).exists() else {}
+    for name in sorted(bundles.CONTENTS & set(listed) & set(os.listdir(out))):
+        if bundles.checksum(out / name) != listed[name]:
+            places = (out / f"edited-{number}-{name}" for number in itertools.count(1))
+            os.replace(out / name, kept := next(place for place in places if not place.exists()))
+            _logger.warning("%s had been changed, and is kept as %s.", name, kept.name)

@@ -7,15 +7,18 @@ from typing import Any
 
 import jax
 import numpy as np
+import onnx
 from etils import epath
 
 from omada_jax.bundle.onnx_graph import Graph, Port
-from omada_jax.bundle.onnx_tracing import trace
+from omada_jax.bundle.onnx_tracing import MissingRule, trace
 from omada_jax.bundle.portable import jax_option
+from omada_jax.bundle.stored_model import StoredModel
 from omada_jax.classifier.trained import Classifier
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions
-from omada_jax.generator.trained import Generator
+from omada_jax.omada.generator.trained import Generator
+from omada_jax.storage import bundles
 
 _PROBE_ROWS = 3
 _PROBABILITY_TOLERANCE = 1e-4
@@ -27,13 +30,30 @@ _logger = logging.getLogger(__name__)
 # What JAX compiles here runs on a few rows, so compiling is nearly all of its time.
 @jax_option("jax_disable_most_optimizations", True)
 def write_classifier(classifier: Classifier, path: epath.Path) -> None:
-    model, classes = classifier.model, len(classifier.class_names)
-    masks: list[Any] = [np.int32(number) for number in range(model.passes)] or [None]
-    members = [(variables, mask) for variables in classifier.weights for mask in masks]
+    model, members = classifier.model, classifier.model.members(classifier.weights)
 
     def member_logits(member: Any, images: jax.Array) -> jax.Array:
         return model.logits(member[0], images, member[1])
 
+    if isinstance(model, StoredModel):
+        _copy_with_temperature(model.bundle, float(classifier.temperature), path)
+    else:
+        _save_graph(classifier, member_logits, path)
+
+    images = _probe_images(classifier.preprocessing.shape)
+    reference = jax.jit(member_logits)
+    with jax.default_matmul_precision("highest"):
+        expected = np.concatenate([reference(member, images) for member in members])
+    found_probabilities, found_logits = _run(path, images)
+    _require_close(path, found_logits, expected)
+    gap = np.abs(found_probabilities - Predictions(expected).pooled(classifier.temperature)).max()
+    if gap > _PROBABILITY_TOLERANCE:
+        _logger.warning("Rounding moves the probabilities of %s by up to %.1g.", path.name, gap)
+
+
+def _save_graph(classifier: Classifier, member_logits: Any, path: epath.Path) -> None:
+    model, classes = classifier.model, len(classifier.class_names)
+    members = model.members(classifier.weights)
     graph = Graph(Port("images", np.uint8, ("batch", *classifier.preprocessing.shape)))
     logits = graph.add("Concat", *map(trace(graph, member_logits, members[0]), members), axis=0)
     # Pooling in logarithms keeps the small probabilities that a high temperature brings back.
@@ -52,15 +72,23 @@ def write_classifier(classifier: Classifier, path: epath.Path) -> None:
     }
     graph.save(path, {key: json.dumps(value) for key, value in metadata.items()})
 
-    images = _probe_images(classifier.preprocessing.shape)
-    reference = jax.jit(member_logits)
-    with jax.default_matmul_precision("highest"):
-        expected = np.concatenate([reference(member, images) for member in members])
-    found_probabilities, found_logits = _run(path, images)
-    _require_close(path, found_logits, expected)
-    gap = np.abs(found_probabilities - Predictions(expected).pooled(classifier.temperature)).max()
-    if gap > _PROBABILITY_TOLERANCE:
-        _logger.warning("Rounding moves the probabilities of %s by up to %.1g.", path.name, gap)
+
+def _copy_with_temperature(bundle: epath.Path, temperature: float, path: epath.Path) -> None:
+    """Without the user's code, the graph cannot be made again. Only its last division changes."""
+    manifest = bundles.read_manifest(bundle)
+    if bundles.ONNX not in manifest["files"]:
+        raise MissingRule(manifest["classifier"].get("without_onnx", f"{bundle} has none."))
+    model = onnx.load(os.fspath(bundles.verified(bundle, manifest, bundles.ONNX)))
+    divisor = onnx.numpy_helper.from_array(np.array(temperature, np.float32), "temperature")
+    division = [node for node in model.graph.node if node.op_type == "Div"][-1]
+    former, division.input[1] = division.input[1], divisor.name
+    is_shared = former != divisor.name and any(former in node.input for node in model.graph.node)
+    if not is_shared:
+        model.graph.initializer.remove(next(t for t in model.graph.initializer if t.name == former))
+    model.graph.initializer.append(divisor)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, metadata | {"temperature": json.dumps(temperature)})
+    onnx.save(model, os.fspath(path))
 
 
 @jax_option("jax_disable_most_optimizations", True)
@@ -111,6 +139,6 @@ def _require_close(path: epath.Path, found: np.ndarray, expected: np.ndarray) ->
     gap = np.abs(found.astype(np.float64) - expected).max()
     if not gap <= allowed:
         raise UserError(
-            f"{path.name} differs from the network in JAX by {gap:.2g}, so nothing was exported. "
+            f"{path.name} differs from the network in JAX by {gap:.2g}. "
             "Upgrade omada-jax and onnxruntime, and report this if it remains."
         )

@@ -1,11 +1,12 @@
 """Turns a JAX function into ONNX nodes, by walking its jaxpr.
 
 Whatever does not depend on the batch is computed on the spot: batch norm's factors and the masks
-of MC-dropout become constants. The rest goes through `RULES`.
+of MC-dropout become constants. The rest goes through `RULES`, after a rewrite if it has one.
 
 jax2onnx does this for far more operations, but it holds Orbax to old releases.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,13 +15,21 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from omada_jax.bundle.onnx_graph import Graph
-from omada_jax.bundle.onnx_rules import RULES, TRACED_BATCH, Unsupported, has_batch
+from omada_jax.bundle.onnx_rewrites import rewrite_of
+from omada_jax.bundle.onnx_rules import RULES
+from omada_jax.bundle.onnx_shapes import TRACED_BATCH, Unsupported, has_batch, reshaped
 from omada_jax.bundle.portable import portable
 from omada_jax.errors import UserError
 
 # Primitives that only call another jaxpr, and the parameter that holds it.
-_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
-_CALLS = {"jit": "jaxpr", "pjit": "jaxpr"} | dict.fromkeys(_CUSTOM_DERIVATIVES, "call_jaxpr")
+_CALLS = {
+    **dict.fromkeys(("jit", "pjit", "remat2", "checkpoint"), "jaxpr"),
+    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
+}
+
+
+class MissingRule(UserError):
+    """An operation that has no ONNX form here."""
 
 
 def trace(graph: Graph, function: Callable[[Any, Any], Any], example: Any) -> Callable[[Any], str]:
@@ -68,21 +77,28 @@ def _needed(closed: ClosedJaxpr) -> list[JaxprEqn]:
 
 
 def _apply(graph: Graph, eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    name = eqn.primitive.name
-    if name in _CALLS and (_depends(inputs) or name in _CUSTOM_DERIVATIVES):
-        return _walk(graph, eqn.params[_CALLS[name]], inputs)
+    name, varies = eqn.primitive.name, _depends(inputs) or _grows_with_batch(eqn)
+    if name in _CALLS and (varies or name not in ("jit", "pjit")):
+        inner = eqn.params[_CALLS[name]]
+        closed = inner if isinstance(inner, ClosedJaxpr) else ClosedJaxpr(inner, ())
+        return _walk(graph, closed, inputs)
+    if varies and (rewrite := rewrite_of(eqn)):
+        kinds: list[Any] = [variable.aval for variable in eqn.invars]
+        arguments = [jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in kinds]
+        rewritten = jax.make_jaxpr(functools.partial(rewrite, **eqn.params))(*arguments)
+        return _walk(graph, rewritten, inputs)
     try:
-        if _depends(inputs) and name in RULES:
-            operands = [x if isinstance(x, str) else np.asarray(x) for x in inputs]
-            results = RULES[name](graph, eqn, *operands)
-        elif _depends(inputs) or _grows_with_batch(eqn):
-            raise Unsupported
-        else:
+        if not varies:
             results = eqn.primitive.bind(*inputs, **eqn.params)
+        elif name in RULES:
+            held = [x if isinstance(x, str) else np.asarray(x) for x in inputs]
+            operands = [x if isinstance(x, str) else reshaped(graph, x, x.shape) for x in held]
+            results = RULES[name](graph, eqn, *operands)
+        else:
+            raise Unsupported
     except Unsupported:
-        raise UserError(
-            f"This network uses JAX's `{name}` in a way that has no ONNX form here. Add a rule "
-            "for it to omada_jax/bundle/onnx_rules.py."
+        raise MissingRule(
+            f"The network uses JAX's `{name}` in a way that has no ONNX form here."
         ) from None
     return results if eqn.primitive.multiple_results else [results]
 

@@ -1,26 +1,26 @@
-"""A bundle, opened for use. This reads only JSON and arrays, and needs no ONNX package."""
+"""A bundle, opened for use. It imports nothing that its files name, and needs no ONNX package."""
 
-import contextlib
 import functools
 import math
-import os
-from collections.abc import Iterator, Sequence
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 from etils import epath
 
-from omada_jax.attack.omada_set import OmadaSet
-from omada_jax.bundle import description, layout
-from omada_jax.classifier.trained import Classifier
-from omada_jax.data import Preprocessing, list_images, read_image
+from omada_jax.bundle import description
+from omada_jax.bundle.stored_model import StoredModel
+from omada_jax.classifier.model import Inputs, Model
+from omada_jax.classifier.trained import Classifier, ImageFile, Images
+from omada_jax.data import Preprocessing
 from omada_jax.errors import UserError
-from omada_jax.generator.trained import Generator
-from omada_jax.run import Run
-from omada_jax.runtime import files
+from omada_jax.omada.attack.omada_set import OmadaSet
+from omada_jax.omada.generator.trained import Generator
+from omada_jax.runs.run import Run
+from omada_jax.storage import bundles, files
 
-ImageFile = str | os.PathLike[str]
+__all__ = ["Bundle", "ImageFile", "load_bundle", "open_classifier"]
 
 
 class Bundle:
@@ -32,26 +32,32 @@ class Bundle:
 
     def __init__(self, path: epath.PathLike):
         self.path = _existing_folder(path)
-        self.manifest = layout.read_manifest(self.path)
-        with self._reading_manifest():
+        self.manifest = bundles.read_manifest(self.path)
+        with bundles.reading_manifest(self.path):
             names = self.manifest["class_names"]
             if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
                 raise ValueError("class_names must be a list of texts")
             self.class_names = tuple(names)
             self.preprocessing = Preprocessing.from_dict(self.manifest["preprocessing"])
 
-    def predict(self, images: np.ndarray | ImageFile | Sequence[ImageFile]) -> np.ndarray:
+    def __repr__(self) -> str:
+        parts = [name for name in ("classifier", "generator", "omada_set") if name in self.manifest]
+        classes = f"{len(self.class_names)} classes of {self.preprocessing.shape}"
+        return f"Bundle {self.path}: {', '.join(parts)}; {classes}"
+
+    def predict(self, images: Images) -> np.ndarray:
         """Calibrated probabilities [images, classes], after the preprocessing of training.
 
         `images` is a batch in an array, a list of image files, or one file or folder.
         """
-        return self._classifier.predict(self._batch(images))
+        return self._classifier.predict(images)
 
     def classifier(self) -> Classifier:
         part = self._part("classifier", "without --no-classifier")
-        arrays = self._arrays(layout.WEIGHTS)
-        with self._reading_manifest():
-            model, temperature = description.model_from(part), part["temperature"]
+        arrays = self._arrays(bundles.WEIGHTS)
+        with bundles.reading_manifest(self.path):
+            is_own, temperature = part["network"] == description.OWN, part["temperature"]
+            model = self._stored_model(part) if is_own else description.model_from(part)
             if not 0 < temperature < math.inf:
                 raise ValueError(f"the temperature is {temperature}")
             if len(self.class_names) != model.inputs.num_classes:
@@ -60,32 +66,22 @@ class Bundle:
                 )
             if self.preprocessing.shape != tuple(model.inputs.image_shape):
                 raise ValueError("the preprocessing does not give the network's image size")
-            template = [jax.eval_shape(model.init, jax.random.key(0))] * model.copies
-            weights = files.unflatten_like(template, arrays)
-            if _shapes(template) != _shapes(weights) or len(_shapes(weights)) != len(arrays):
-                raise ValueError(f"its network does not fit {layout.WEIGHTS}")
+            weights = _weights(model, arrays)
         return Classifier(model, weights, self.preprocessing, self.class_names, temperature)
 
     def generator(self) -> Generator:
         part = self._part("generator", "with --generator")
-        with self._reading_manifest():
+        with bundles.reading_manifest(self.path):
             architecture = description.architecture_from(part)
-        return Generator(architecture, files.unflatten(self._arrays(layout.GENERATOR)))
+        return Generator(architecture, files.unflatten(self._arrays(bundles.GENERATOR)))
 
     def omada_set(self) -> OmadaSet:
         self._part("omada_set", "with --omada-set")
-        return OmadaSet(**self._arrays(layout.OMADA_SET))
+        return OmadaSet(**self._arrays(bundles.OMADA_SET))
 
     @functools.cached_property
     def _classifier(self) -> Classifier:
         return self.classifier()
-
-    def _batch(self, images: Any) -> Any:
-        if isinstance(images, str | os.PathLike):
-            images = list_images(os.fspath(images))
-        if len(images) and isinstance(images[0], str | os.PathLike):
-            return np.stack([read_image(file, self.preprocessing) for file in images])
-        return images
 
     def _part(self, name: str, how: str) -> dict[str, Any]:
         if name not in self.manifest:
@@ -93,22 +89,26 @@ class Bundle:
         return self.manifest[name]
 
     def _arrays(self, name: str) -> dict[str, np.ndarray]:
-        path = self.path / name
-        if not path.exists():
-            raise layout.damaged(self.path, f"{name} is missing")
-        if layout.checksum(path) != self.manifest["files"].get(name):
-            raise layout.damaged(path, f"its checksum is not the one in {layout.MANIFEST}")
-        return files.read_arrays(path)
+        return bundles.read_arrays(self.path, self.manifest, name)
 
-    @contextlib.contextmanager
-    def _reading_manifest(self) -> Iterator[None]:
+    def _stored_model(self, part: dict[str, Any]) -> StoredModel:
+        path = bundles.verified(self.path, self.manifest, bundles.PROGRAM)
         try:
-            yield
-        except UserError:
-            raise
-        except (KeyError, TypeError, ValueError) as error:
-            reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            raise layout.damaged(self.path / layout.MANIFEST, reason) from error
+            program = jax.export.deserialize(bytearray(path.read_bytes()))
+        except Exception as error:
+            raise UserError(
+                f"This JAX cannot read {path} ({error}). Install the one that wrote it, "
+                f"{self.manifest['versions']['jax']}, or export the run again."
+            ) from error
+        return StoredModel(
+            nn.Module(),
+            Inputs(**part["inputs"]),
+            **part["ensemble"],
+            program=program,
+            label=part["label"],
+            parameters=part["parameters"],
+            bundle=self.path,
+        )
 
 
 def load_bundle(path: epath.PathLike) -> Bundle:
@@ -119,12 +119,12 @@ def load_bundle(path: epath.PathLike) -> Bundle:
 def open_classifier(path: epath.PathLike) -> Classifier:
     """The classifier of a run or of a bundle."""
     folder = _existing_folder(path)
-    if (folder / layout.MANIFEST).exists():
+    if (folder / bundles.MANIFEST).exists():
         return Bundle(folder).classifier()
     if (folder / "config.json").exists():
         return Run(folder).classifier()
     raise UserError(
-        f"{folder} is neither a run nor a bundle: it has no config.json and no {layout.MANIFEST}. "
+        f"{folder} is neither a run nor a bundle: it has no config.json and no {bundles.MANIFEST}. "
         "Give the --workdir of `omada train` or the --out of `omada export`."
     )
 
@@ -136,6 +136,17 @@ def _existing_folder(path: epath.PathLike) -> epath.Path:
     if not folder.is_dir():
         raise UserError(f"{folder} is a file. Give the folder of a bundle or a run.")
     return folder
+
+
+def _weights(model: Model, arrays: dict[str, np.ndarray]) -> list[Any]:
+    if isinstance(model, StoredModel):
+        nested = files.unflatten(arrays)
+        return [nested[str(copy)] for copy in range(len(nested))]
+    template = [model.template()] * model.copies
+    weights = files.unflatten_like(template, arrays)
+    if _shapes(template) != _shapes(weights) or len(_shapes(weights)) != len(arrays):
+        raise ValueError(f"its network does not fit {bundles.WEIGHTS}")
+    return weights
 
 
 def _shapes(tree: Any) -> list[tuple[int, ...]]:

@@ -8,20 +8,22 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 
-from omada_jax import workdir
-from omada_jax.bundle import folder, layout, stablehlo
+from omada_jax.bundle import folder, stablehlo
 from omada_jax.bundle.card import model_card
-from omada_jax.bundle.description import describe_model
+from omada_jax.bundle.description import OWN, describe_model
 from omada_jax.classifier.trained import Classifier
 from omada_jax.errors import UserError
-from omada_jax.generator.trained import Generator
-from omada_jax.run import Run
-from omada_jax.runtime import files
+from omada_jax.omada.generator.trained import Generator
+from omada_jax.runs import workdir
+from omada_jax.runs.run import Run
+from omada_jax.storage import bundles, files
 
-_EXTRA = ("onnx", "onnxruntime", "flatbuffers")
+_EXTRA = ("onnx", "onnxruntime")
+_TOLERANCE = 0.02  # Wide enough for a network that computes in bfloat16.
 _logger = logging.getLogger(__name__)
 
 
@@ -45,7 +47,7 @@ def export(
     target = files.absolute(out)
     folder.check_target(target)
 
-    manifest: dict[str, Any] = {"format": layout.FORMAT, "format_version": layout.FORMAT_VERSION}
+    manifest: dict[str, Any] = {"format": bundles.FORMAT, "format_version": bundles.FORMAT_VERSION}
     trained = autoencoder = samples = None
     if isinstance(source, Classifier):
         if generator or omada_set:
@@ -75,9 +77,9 @@ def export(
             if autoencoder:
                 manifest["generator"] = _write_generator(autoencoder, stage)
             if samples is not None:
-                _write_arrays(stage / layout.OMADA_SET, vars(samples))
+                _write_arrays(stage / bundles.OMADA_SET, vars(samples))
                 manifest["omada_set"] = {"size": len(samples)}
-            (stage / layout.CARD).write_bytes(model_card(manifest).encode())
+            (stage / bundles.CARD).write_bytes(model_card(manifest).encode())
     except OSError as error:
         raise UserError(
             f"Could not write {target}: {error.strerror or error}. Put that right, or choose "
@@ -107,24 +109,56 @@ def _training(run: Run) -> dict[str, Any]:
 
 
 def _write_classifier(classifier: Classifier, stage: epath.Path) -> dict[str, Any]:
-    from omada_jax.bundle import onnx_models  # Needs the extra.
+    from omada_jax.bundle import onnx_models, onnx_tracing  # They need the extra.
 
     _logger.info("Exporting the classifier.")
     description, temperature = describe_model(classifier.model), float(classifier.temperature)
     if not 0 < temperature < math.inf:
         raise UserError(f"The temperature is {temperature}. Give a positive, finite number.")
-    _write_arrays(stage / layout.WEIGHTS, files.flatten(classifier.weights))
-    onnx_models.write_classifier(classifier, stage / "model.onnx")
-    (stage / "model.stablehlo").write_bytes(stablehlo.classifier_program(classifier))
+    _write_arrays(stage / bundles.WEIGHTS, files.flatten(classifier.weights))
+    is_own = description["network"] == OWN
+    program = (_checked_program if is_own else stablehlo.classifier_program)(classifier)
+    (stage / bundles.PROGRAM).write_bytes(program)
+    try:
+        onnx_models.write_classifier(classifier, stage / bundles.ONNX)
+    except Exception as error:
+        # A user's network can fail in the tracer or in the runtime in any number of ways.
+        is_missing = isinstance(error, onnx_tracing.MissingRule)
+        if isinstance(error, OSError) or not (is_own or is_missing):
+            raise
+        for partial in stage.glob(f"{bundles.ONNX}*"):
+            partial.unlink()
+        _logger.warning("%s The bundle is written without %s.", error, bundles.ONNX)
+        description["without_onnx"] = str(error) if is_missing else "Its graph failed a check."
     parameters = classifier.model.count_parameters()
     return description | {"parameters": parameters, "temperature": temperature}
+
+
+def _checked_program(classifier: Classifier) -> bytes:
+    """It is all that the bundle will have of a user's network, so it is run once."""
+    images = np.random.default_rng(0).integers(256, size=(3, *classifier.preprocessing.shape))
+    images = images.astype(np.uint8)
+    try:
+        program = stablehlo.classifier_program(classifier)
+        call = jax.export.deserialize(bytearray(program)).call
+        _, found = call(files.flatten(classifier.weights), images)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"JAX cannot store this network as a program: {cause}") from error
+    expected = classifier.logits(images)
+    if not np.allclose(found, expected, atol=_TOLERANCE * (1 + np.abs(expected).max())):
+        raise UserError(
+            "This network's answer for an image depends on the rest of the batch, so it cannot "
+            "be exported. With `train` false, it must treat each image alone."
+        )
+    return program
 
 
 def _write_generator(generator: Generator, stage: epath.Path) -> dict[str, Any]:
     from omada_jax.bundle import onnx_models  # Needs the extra.
 
     _logger.info("Exporting the generator.")
-    _write_arrays(stage / layout.GENERATOR, files.flatten(generator.variables))
+    _write_arrays(stage / bundles.GENERATOR, files.flatten(generator.variables))
     onnx_models.write_generator(generator, stage)
     for name, program in stablehlo.generator_programs(generator).items():
         (stage / f"{name}.stablehlo").write_bytes(program)

@@ -9,18 +9,21 @@
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from ml_collections import ConfigDict
 
 from omada_jax.networks import build_network
 from omada_jax.networks.layers import Layers
+from omada_jax.networks.own import OwnNetwork
 from omada_jax.runtime import devices
+from omada_jax.settings import Settings
+from omada_jax.storage import files
 
 ENSEMBLES = ("none", "deep", "batch", "dropout")
 _IMAGES_FOR_STATISTICS = 5000
@@ -49,7 +52,7 @@ class Inputs:
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    network: nn.Module
+    network: nn.Module | OwnNetwork
     inputs: Inputs
     copies: int = 1
     views: int = 1
@@ -57,9 +60,11 @@ class Model:
     passes: int = 0
 
     @classmethod
-    def from_config(cls, config: ConfigDict, inputs: Inputs) -> "Model":
+    def from_config(
+        cls, config: Settings, inputs: Inputs, own: OwnNetwork | None = None
+    ) -> "Model":
         model, ensemble = config.model, config.ensemble
-        network = build_network(model.net, inputs.num_classes, model.depth, model.width)
+        network = own or build_network(model.net, inputs.num_classes, model.depth, model.width)
         sizes: dict[str, dict[str, Any]] = {
             "none": {},
             "deep": {"copies": ensemble.size},
@@ -73,9 +78,30 @@ class Model:
         images = jnp.zeros((self.views, *self.inputs.image_shape))
         return self.network.init(key, images, self.layers())
 
+    def template(self) -> Any:
+        """The shapes of one copy's variables."""
+        return jax.eval_shape(self.init, jax.random.key(0))
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> Any:
+        """One copy's variables, from their dotted names. A layer's own name may hold a dot."""
+        return files.unflatten_like(self.template(), arrays)
+
     def count_parameters(self) -> int:
-        shapes = jax.eval_shape(self.init, jax.random.key(0))["params"]
-        return self.copies * sum(leaf.size for leaf in jax.tree.leaves(shapes))
+        return self.copies * sum(leaf.size for leaf in jax.tree.leaves(self.template()["params"]))
+
+    def collections(self, variables: Any) -> list[str]:
+        """Those that a training step lets the network change."""
+        return [name for name in variables if name != "params"]
+
+    def with_classes(self, count: int) -> "Model":
+        network = self.network.clone(num_classes=count)
+        inputs = dataclasses.replace(self.inputs, num_classes=count)
+        return dataclasses.replace(self, network=network, inputs=inputs)
+
+    def members(self, copies: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """The variables and the `mask` for each call of `logits` in a prediction."""
+        masks: list[Any] = [np.int32(number) for number in range(self.passes)] or [None]
+        return [(variables, mask) for variables in copies for mask in masks]
 
     def layers(self, **choices: Any) -> Layers:
         return Layers(members=self.views, dropout_rate=self.dropout_rate, **choices)
@@ -92,20 +118,21 @@ class Model:
         keys = None if mask is None else jax.random.fold_in(jax.random.key(0), mask)[None]
         tiled = jnp.concatenate([self.normalise(images / 255)] * self.views)
         logits: Any = self.network.apply(variables, tiled, self.layers(dropout_keys=keys))
-        return logits.reshape(self.views, -1, self.inputs.num_classes)
+        chex.assert_shape(logits, (tiled.shape[0], self.inputs.num_classes))
+        return logits.astype(jnp.float32).reshape(self.views, -1, self.inputs.num_classes)
 
 
 class Predictor:
     """Computes logits [members, images, classes] on all devices."""
 
-    def __init__(self, model: Model, batch_size: int):
+    def __init__(self, model: Model, batch_size: int, shrinks: bool = False):
         def by_image(shared: tuple[Any, jax.Array | None], images: jax.Array) -> jax.Array:
             # Accelerators round matrix products by default; metrics and exports should agree.
             with jax.default_matmul_precision("highest"):
                 return model.logits(shared[0], images, shared[1]).swapaxes(0, 1)
 
         self._model = model
-        self._map = devices.RowMap(by_image, batch_size)
+        self._map = devices.RowMap(by_image, batch_size, shrinks=shrinks)
 
     def __call__(self, copies: Sequence[Any], images: Any, one_pass: bool = False) -> np.ndarray:
         """`copies` are replicated variables. `one_pass` switches MC-dropout off."""
@@ -117,10 +144,9 @@ class Predictor:
         return lambda: _by_member([fetch() for fetch in parts])
 
     def _passes(self, copies: Sequence[Any], one_pass: bool) -> list[tuple[Any, Any]]:
-        masks: list[Any] = [None]
-        if self._model.passes and not one_pass:
-            masks = [devices.broadcast(np.int32(number)) for number in range(self._model.passes)]
-        return [(copy, mask) for copy in copies for mask in masks]
+        if one_pass:
+            return [(copy, None) for copy in copies]
+        return [(copy, devices.broadcast(mask)) for copy, mask in self._model.members(copies)]
 
 
 def _by_member(parts: list[np.ndarray]) -> np.ndarray:

@@ -6,12 +6,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from ml_collections import ConfigDict
 
 from omada_jax.networks.layers import FAST_WEIGHTS
+from omada_jax.settings import TrainSettings
+
+# A kernel that starts at zero grows to this share of He's norm before its norm is held.
+_LEAST_NORM = 0.05
 
 
-def make_schedule(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
+def make_schedule(config: TrainSettings, steps_per_epoch: int) -> optax.Schedule:
     steps = config.epochs * steps_per_epoch
     warmup = min(round(config.warmup_epochs * steps_per_epoch), steps // 2)
     if config.schedule == "cosine":
@@ -28,8 +31,10 @@ def make_schedule(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
 
 
 def make_optimiser(
-    config: ConfigDict, steps_per_epoch: int, num_classes: int
+    config: TrainSettings, steps_per_epoch: int, num_classes: int, keep_norms: bool = False
 ) -> optax.GradientTransformation:
+    """`keep_norms` is for weights that do not start as He's: a user's network, or trained ones."""
+
     def decayed(params: Any) -> Any:
         return jax.tree.map_with_path(lambda path, _: path[-1].key not in FAST_WEIGHTS, params)
 
@@ -42,16 +47,21 @@ def make_optimiser(
         return sgd
 
     def choose(path: Any, leaf: jax.Array) -> str:
-        is_head = leaf.ndim == 2 and leaf.shape[-1] == num_classes
+        is_head = (leaf.ndim == 2 or keep_norms) and leaf.shape[-1:] == (num_classes,)
         return "muon" if path[-1].key == "kernel" and not is_head else "sgd"
 
-    muon = _muon(config, lambda step: config.muon_rate * schedule(step) / config.learning_rate)
+    def rate(step: Any) -> Any:
+        return config.muon_rate * schedule(step) / config.learning_rate
+
+    muon = _muon(config, rate, keep_norms)
     return optax.partition(
         {"muon": muon, "sgd": sgd}, lambda params: jax.tree.map_with_path(choose, params)
     )
 
 
-def _muon(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransformation:
+def _muon(
+    config: TrainSettings, rate: optax.Schedule, keep_norms: bool
+) -> optax.GradientTransformation:
     """Orthogonalised momentum. Each kernel keeps one norm, and `rate` is a share of that norm.
 
     The rate then means the same for every layer and network, and no weight decay is needed.
@@ -66,7 +76,10 @@ def _muon(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransformat
 
     def on_the_sphere(step: jax.Array, kernel: jax.Array) -> jax.Array:
         initial_norm = math.sqrt(2 * kernel.shape[-1])  # That of He's initialisation.
-        return initial_norm * (unit(kernel) - step) - kernel
+        if not keep_norms:
+            return initial_norm * (unit(kernel) - step) - kernel
+        norm, least = jnp.linalg.norm(kernel), _LEAST_NORM * initial_norm
+        return jnp.where(norm > least, norm * unit(unit(kernel) - step) - kernel, -least * step)
 
     return optax.chain(
         optax.contrib.scale_by_muon(

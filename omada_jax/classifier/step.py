@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import chex
 import flax.struct
 import jax
 import jax.numpy as jnp
@@ -62,6 +63,8 @@ class Step:
                 stage_key = jax.random.fold_in(jax.random.fold_in(key, member), index)
                 batch = batch.replace(supplied=examples.supplied[index])
                 batch = stage.apply(states[index], batch, stage_key)
+                chex.assert_equal_shape([batch.images, examples.images])
+                chex.assert_equal_shape([batch.targets, targets])
             return batch.replace(supplied=None)
 
         return jax.vmap(view)(jnp.arange(self.model.views), states)
@@ -100,12 +103,13 @@ class Step:
             axis_name=devices.AXIS,
             dropout_keys=flat_share(jax.random.split(dropout_key, batch.labels.shape)),
             site=lambda site, x: _mix_hidden(batch, site, x),
+            key=dropout_key,
         )
         logits, statistics = self.model.network.apply(
             {**variables, "params": params},
             self.model.normalise(flat_share(batch.images)),
             layers,
-            mutable=["batch_stats"],
+            mutable=self.model.collections(variables),
         )
         logits = logits.astype(jnp.float32)
         loss = optax.softmax_cross_entropy(logits, flat_share(batch.targets)).mean()

@@ -1,14 +1,13 @@
 """Classifier training as a task for the loop: batches in, validation after each epoch."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from etils import epath
-from ml_collections import ConfigDict
 from scipy import special
 
 from omada_jax.classifier.model import Model, Predictor
@@ -17,26 +16,40 @@ from omada_jax.classifier.step import Examples, Step, TrainState
 from omada_jax.data import Dataset
 from omada_jax.evaluation import Predictions, measure
 from omada_jax.methods import Augmentation
-from omada_jax.runtime import checkpoints, devices, loop, order
+from omada_jax.networks.own import OwnNetwork
+from omada_jax.runtime import devices, loop, order
+from omada_jax.settings import Settings, TrainSettings
+from omada_jax.storage import checkpoints, files
 
 NAME = "classifier"
 States = tuple[TrainState, ...]
 
 
 class ClassifierTask:
-    """The host state holds each copy's best weights so far, by validation accuracy."""
+    """The host state holds each copy's best weights so far, by validation accuracy.
+
+    `start` has arrays by name that replace initial ones. Members take its entries in turn.
+    """
 
     name = NAME
 
     def __init__(
-        self, config: ConfigDict, dataset: Dataset, model: Model, stages: Sequence[Augmentation]
+        self,
+        config: Settings,
+        dataset: Dataset,
+        model: Model,
+        stages: Sequence[Augmentation],
+        start: Sequence[Mapping[str, np.ndarray]] = (),
     ):
         self._config, self._dataset, self._model, self._stages = config, dataset, model, stages
         self.evaluate_every = order.steps_per_epoch(len(dataset.train), config.train.batch_size)
         self.steps = order.classifier_steps(config.train, len(dataset.train))
         # A member's number and the seed decide all that is random about it.
         self._members = [config.ensemble.first_member + copy for copy in range(model.copies)]
-        optimiser = make_optimiser(config.train, self.evaluate_every, dataset.num_classes)
+        self._start, keep_norms = start, bool(start) or isinstance(model.network, OwnNetwork)
+        optimiser = make_optimiser(
+            config.train, self.evaluate_every, dataset.num_classes, keep_norms
+        )
         dtype = jnp.dtype(devices.compute_dtype(config.precision))
         self.pure_step = Step(model, stages, optimiser, dtype)
         self._update = devices.parallel(self.pure_step.train_step, donate_first=True)
@@ -44,7 +57,7 @@ class ClassifierTask:
 
     def init(self) -> loop.State:
         init, key = devices.initialiser(self.pure_step.init), jax.random.key(self._config.seed)
-        states = tuple(init(jax.random.fold_in(key, member)) for member in self._members)
+        states = tuple(self._started(init(jax.random.fold_in(key, m)), m) for m in self._members)
         best = tuple(_best(state.variables, accuracy=-1.0, epoch=0) for state in states)
         return loop.State(states, best)
 
@@ -105,6 +118,13 @@ class ClassifierTask:
 
         return states, assess
 
+    def _started(self, state: TrainState, member: int) -> TrainState:
+        given = self._start[member % len(self._start)] if self._start else {}
+        variables = jax.tree.map_with_path(
+            lambda path, initial: given.get(files.name_of(path), initial), state.variables
+        )
+        return state.replace(variables=variables)
+
     def _adapt(self, copy: TrainState, probs: np.ndarray) -> tuple[TrainState, list[list[float]]]:
         """One copy, ready for the next epoch, and its gates in the epoch just ended."""
         states, labels = devices.unreplicate(copy.augmentations), self._dataset.validation.labels
@@ -124,7 +144,7 @@ def _best(variables: Any, accuracy: float | np.floating, epoch: int) -> dict[str
 
 
 def final_checkpoint(
-    workdir: epath.Path, train: ConfigDict, train_examples: int
+    workdir: epath.Path, train: TrainSettings, train_examples: int
 ) -> checkpoints.Checkpoint | None:
     """None if training has not ended, or its last checkpoint is lost."""
     stored = checkpoints.read_latest(loop.checkpoint_dir(workdir, NAME))

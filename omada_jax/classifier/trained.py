@@ -2,23 +2,27 @@
 
 import functools
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from omada_jax.classifier.model import Model, Predictor
-from omada_jax.data import Preprocessing, conform
+from omada_jax.data import Preprocessing, conform, list_images, read_image
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions, measure
 from omada_jax.evaluation.temperature import fit_temperature
 from omada_jax.runtime import devices
 
 _BATCH_SIZE = 64
+ImageFile = str | os.PathLike[str]
+# A batch in an array, a list of image files, or one file or folder.
+Images = np.ndarray | ImageFile | Sequence[ImageFile]
 
 
 class Classifier:
-    """Takes NumPy images of any size, and prepares them as training did.
+    """Takes images of any size, as an array or as files, and prepares them as training did.
 
     Attributes:
       weights: The variables of each copy of the network, as NumPy arrays.
@@ -35,14 +39,22 @@ class Classifier:
     ):
         self.model, self.weights, self.preprocessing = model, weights, preprocessing
         self.class_names, self.temperature = tuple(class_names), temperature
-        self._predictor = Predictor(model, _BATCH_SIZE)
+        self._predictor = Predictor(model, _BATCH_SIZE, shrinks=True)
+
+    def __repr__(self) -> str:
+        members = len(self.weights) * self.model.views * (self.model.passes or 1)
+        return (
+            f"Classifier: {len(self.class_names)} classes of {self.preprocessing.shape}, "
+            f"{members} member(s), temperature {self.temperature:.3f}"
+        )
 
     @functools.cached_property
     def _replicated(self) -> list[Any]:
         return [devices.replicate(variables) for variables in self.weights]
 
-    def logits(self, images: np.ndarray) -> np.ndarray:
+    def logits(self, images: Images) -> np.ndarray:
         """Each member's logits, [members, images, classes], without the temperature."""
+        images = self._batch(images)
         if not len(images):
             raise UserError("There are no images to predict.")
         shape: tuple[int, ...] = getattr(images, "shape", ())
@@ -51,17 +63,24 @@ class Classifier:
             raise UserError(f"An array of shape {shape} is one image. Give a batch: image[None].")
         return self._predictor(self._replicated, conform(images, self.preprocessing))
 
-    def predict(self, images: np.ndarray) -> np.ndarray:
+    def predict(self, images: Images) -> np.ndarray:
         """Calibrated probabilities, [images, classes]."""
         return np.array(Predictions(self.logits(images)).pooled(self.temperature))
 
-    def calibrate(self, images: np.ndarray, labels: np.ndarray) -> float:
+    def calibrate(self, images: Images, labels: np.ndarray) -> float:
         """Fits the temperature on held-out images, keeps it and returns it."""
         self.temperature, warning = fit_temperature(Predictions(self.logits(images), labels))
         if warning:
             logging.getLogger(__name__).warning("%s", warning)
         return self.temperature
 
-    def evaluate(self, images: np.ndarray, labels: np.ndarray, bins: int = 15) -> dict[str, Any]:
+    def evaluate(self, images: Images, labels: np.ndarray, bins: int = 15) -> dict[str, Any]:
         """The metrics of `predict`. Labels are class numbers."""
         return measure(Predictions(self.logits(images), labels), bins, self.temperature)
+
+    def _batch(self, images: Any) -> np.ndarray:
+        if isinstance(images, str | os.PathLike):
+            images = list_images(os.fspath(images))
+        if len(images) and isinstance(images[0], str | os.PathLike):
+            return np.stack([read_image(file, self.preprocessing) for file in images])
+        return images

@@ -10,9 +10,10 @@ from typing import Any
 
 from omada_jax.data import readers
 from omada_jax.data.assembly import assemble
-from omada_jax.data.config import default_config, resolve
+from omada_jax.data.config import resolve
 from omada_jax.data.source import SPLITS, Problem
 from omada_jax.errors import UserError
+from omada_jax.settings import DataSettings
 
 __all__ = ["main"]
 
@@ -52,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         help="class folders, a .csv or .npz file, a folder of IDX files, tfds:NAME, or digits",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every item listed")
-    for key, value in default_config().items():
+    for key, value in DataSettings().to_dict().items():
         if key not in ("source", "ood_source"):
             parser.add_argument(
                 f"--{key.replace('_', '-')}",

@@ -48,16 +48,17 @@ def main(argv: Sequence[str]) -> int:
     # Imported late, so that --help is instant.
     from omada_jax.comparison.ledger import Ledger
     from omada_jax.comparison.study import Study, studies_of_table
-    from omada_jax.runtime import files, host
+    from omada_jax.runtime import host
+    from omada_jax.storage import files
 
     host.keep_freed_memory()
-    host.use_compilation_cache()
     workdir = files.absolute(arguments.workdir)
     if arguments.table:
         studies = studies_of_table(arguments.table, overrides, arguments.seeds, workdir)
     else:
-        methods = [name.strip() for name in arguments.methods.split(",") if name.strip()]
-        studies = [Study.of(arguments.config, overrides, methods, arguments.seeds, workdir)]
+        studies = [
+            Study.of(arguments.config, overrides, arguments.methods, arguments.seeds, workdir)
+        ]
     if arguments.keep:
         ledger = Ledger(files.absolute(arguments.keep))
         studies = [dataclasses.replace(study, ledger=ledger) for study in studies]

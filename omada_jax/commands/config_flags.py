@@ -54,7 +54,6 @@ def start_jax(arguments: argparse.Namespace) -> None:
     from omada_jax.runtime import cluster, devices, host
 
     host.keep_freed_memory()
-    host.use_compilation_cache()
     address = (arguments.coordinator, arguments.processes, arguments.process_id)
     if arguments.distributed or any(part is not None for part in address):
         cluster.join(*address)

@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> int:
     from omada_jax.bundle import open_classifier
     from omada_jax.bundle.labelling import label_files
     from omada_jax.data import list_images
-    from omada_jax.runtime import files
+    from omada_jax.storage import files
 
     out = files.absolute(options.out) if options.out else None
     if out and files.is_local(out):

@@ -28,10 +28,11 @@ def main(argv: Sequence[str]) -> int:
     arguments, overrides = config_flags.parse(parser, argv)
 
     # Imported late, so that --help is instant.
-    from omada_jax import pipeline, workdir
     from omada_jax.config.loading import flatten, load_config, split_spec
-    from omada_jax.plan import make_plan
     from omada_jax.reports.terminal import summary_table
+    from omada_jax.runs import pipeline, workdir
+    from omada_jax.runs.parts import Parts
+    from omada_jax.runs.plan import make_plan
     from omada_jax.runtime import devices
 
     config_flags.start_jax(arguments)
@@ -39,14 +40,16 @@ def main(argv: Sequence[str]) -> int:
     if arguments.print_config:
         print("\n".join(f"{key} = {json.dumps(value)}" for key, value in flatten(config).items()))
         return 0
-    name = PurePath(split_spec(arguments.config)[0]).stem
-    folder = arguments.workdir or f"runs/{name}-{config.method}-{workdir.digest(config)}"
-    plan = make_plan(config, folder)
+    folder, parts = arguments.workdir, None
+    if not folder:
+        name, parts = PurePath(split_spec(arguments.config)[0]).stem, Parts.of(config)
+        folder = workdir.default_folder(name, config, parts.contents)
+    plan = make_plan(config, folder, parts=parts)
     if devices.is_main_host():
         print(plan.describe(), flush=True)
     if arguments.dry_run:
         if not (config.runtime.needs_accelerator and devices.on_cpu()):
-            from omada_jax.estimate import estimate
+            from omada_jax.runs.estimate import estimate
 
             print(estimate(plan).describe())
         return 0

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -10,7 +11,9 @@ from omada_jax.config.checks import check_config
 from omada_jax.config.defaults import default_config
 from omada_jax.config.loading import load_config, set_value, split_spec
 from omada_jax.errors import UserError
-from omada_jax.workdir import LOCATIONS, digest
+from omada_jax.methods import find_method
+from omada_jax.runs.identity import LOCATIONS, digest
+from omada_jax.runs.parts import Parts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,19 +21,24 @@ class Job:
     """One run. Equal configs get equal names, so rows and comparisons share their runs."""
 
     config: ConfigDict
+    parts: Parts = dataclasses.field(default_factory=Parts, compare=False)
+
+    def __repr__(self) -> str:
+        return f"Job({self.name})"
 
     @property
     def name(self) -> str:
         ensemble = self.config.ensemble
         kind = "" if ensemble.kind == "none" else f"-{ensemble.kind}"
         member = f"-member{ensemble.first_member}" if ensemble.first_member else ""
-        return f"{self.config.method}{kind}-seed{self.config.seed}{member}-{digest(self.config)}"
+        settings = digest(self.config, self.parts.contents)
+        return f"{self.config.method}{kind}-seed{self.config.seed}{member}-{settings}"
 
     def without_locations(self) -> "Job":
         config = copy.deepcopy(self.config)
         for key in LOCATIONS:
             set_value(config, key, "")
-        return Job(config)
+        return Job(config, self.parts)
 
     def members(self) -> list["Job"]:
         """The single runs that a deep ensemble consists of, if they can be trained apart."""
@@ -41,19 +49,21 @@ class Job:
         for member in range(ensemble.first_member, ensemble.first_member + ensemble.size):
             config = copy.deepcopy(self.config)
             config.ensemble.update(kind="none", first_member=member)
-            jobs.append(_job(config))
+            jobs.append(_job(config, self.parts))
         return jobs
 
 
-def _job(config: ConfigDict) -> Job:
+def _job(config: ConfigDict, parts: Parts) -> Job:
     if config.ensemble.kind == "none":
         # It has no effect here, and would keep a single run from matching an ensemble's member.
         config.ensemble.size = default_config().ensemble.size
-    return Job(config)
+    if not parts.code and find_method(config.method).build.__module__.startswith("omada_jax."):
+        config.own = ConfigDict()  # Nothing reads them, so changing them trains nothing again.
+    return Job(config, parts)
 
 
 def jobs_for(
-    spec: str, overrides: Mapping[str, str], methods: Sequence[str], seeds: int
+    spec: str, overrides: Mapping[str, Any], methods: Sequence[str], seeds: int
 ) -> dict[str, list[Job]]:
     """Each row's runs, for `seeds` seeds from the config's own. Every config is checked."""
     if seeds < 1:
@@ -77,7 +87,8 @@ def jobs_for(
         settings = {**overrides, **dict(pair.partition("=")[::2] for pair in keys)}
         config = load_config(f"{name}:{own}", settings)
         check_config(config)
-        rows[entry] = [_job(_with_seed(config, config.seed + offset)) for offset in range(seeds)]
+        parts = Parts.of(config)
+        rows[entry] = [_job(_with_seed(config, config.seed + n), parts) for n in range(seeds)]
     return rows
 
 

@@ -10,8 +10,8 @@ from etils import epath
 from omada_jax.evaluation import Predictions, summarise
 from omada_jax.evaluation.metrics import measure_outcomes
 from omada_jax.evaluation.outcomes import outcomes_of
-from omada_jax.runtime import files
-from omada_jax.workdir import read_record
+from omada_jax.runs.workdir import read_record
+from omada_jax.storage import files
 
 SPLITS = ("test", "validation")
 _RESAMPLES = 40

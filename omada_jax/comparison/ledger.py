@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from omada_jax import workdir
 from omada_jax.comparison.entries import Job
 from omada_jax.comparison.finished import SPLITS, Finished, read_run
 from omada_jax.errors import UserError
-from omada_jax.runtime import files
+from omada_jax.runs import identity, workdir
+from omada_jax.storage import files
 
 FORMAT_VERSION = 1
 # Draws only give a variance, and are most of a file.
@@ -37,7 +37,9 @@ class Ledger:
         record = workdir.read_record(run)
         entry = {
             "format_version": FORMAT_VERSION,
-            "settings": workdir.changed_settings(job.without_locations().config),
+            "settings": identity.changed_settings(
+                job.without_locations().config, job.parts.contents
+            ),
             "fingerprints": record["dataset"]["fingerprints"],
             "versions": record["versions"],
             "devices": files.read_json(run / "timing.json")["devices"],

@@ -9,14 +9,15 @@ import jax
 import numpy as np
 from etils import epath
 
-from omada_jax import pipeline, results, workdir
 from omada_jax.classifier import task
 from omada_jax.comparison.entries import Job
 from omada_jax.comparison.finished import Finished, read_run
 from omada_jax.comparison.ledger import Ledger
 from omada_jax.errors import Busy, UserError
-from omada_jax.plan import Plan, make_plan
-from omada_jax.runtime import artefacts, checkpoints, loop
+from omada_jax.runs import identity, omada, pipeline, results, workdir
+from omada_jax.runs.plan import Plan, make_plan
+from omada_jax.runtime import loop
+from omada_jax.storage import artefacts, checkpoints
 
 _logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_TRIES = 5
@@ -28,11 +29,13 @@ class Runner:
     def __init__(self, runs: epath.Path, ledger: Ledger | None = None):
         self._runs, self._ledger = runs, ledger
         self._plan_of_data: dict[str, Plan] = {}
+        self._to_evaluate_again: set[str] = set()
 
     def plan(self, job: Job) -> Plan:
         """Each distinct data set is read once."""
         key = job.config.data.to_json() + job.config.shift.to_json()
-        plan = make_plan(job.config, self._runs / job.name, None, self._plan_of_data.get(key))
+        same_data = self._plan_of_data.get(key)
+        plan = make_plan(job.config, self._runs / job.name, None, same_data, job.parts)
         self._plan_of_data.setdefault(key, plan)
         return plan
 
@@ -40,7 +43,10 @@ class Runner:
         """Refuses stored runs that saw other images."""
         test_sets = set()
         for job in jobs:
-            fingerprints = self.plan(job).record["dataset"]["fingerprints"]
+            plan = self.plan(job)
+            if workdir.was_evaluated_otherwise(plan.workdir, plan.record):
+                self._to_evaluate_again.add(job.name)
+            fingerprints = plan.record["dataset"]["fingerprints"]
             test_sets.add(fingerprints["test"])
             if self._ledger:
                 self._ledger.check(job, fingerprints)
@@ -48,7 +54,8 @@ class Runner:
             raise UserError("The rows have different test images, so they cannot be compared.")
 
     def is_finished(self, job: Job) -> bool:
-        return self._is_kept(job) or results.are_written(self._runs / job.name)
+        is_current = job.name not in self._to_evaluate_again
+        return self._is_kept(job) or (is_current and results.are_written(self._runs / job.name))
 
     def read(self, job: Job, split: str) -> Finished:
         self._keep(job)
@@ -64,6 +71,7 @@ class Runner:
             for job in waiting:
                 with contextlib.suppress(Busy):
                     self._finish(job, len(waiting))
+                    self._to_evaluate_again.discard(job.name)
                     self._keep(job)
                     break
             else:
@@ -81,11 +89,13 @@ class Runner:
 
     def _finish(self, job: Job, left: int) -> None:
         workdir.check_free(self._runs / job.name)
+        members = [] if _adopt(self.plan(job)) else job.members()
         held_elsewhere = None
-        for member in job.members():
+        for member in members:
             try:
                 if not (self._runs / member.name / "trained").exists():
                     with self._planned(member, left) as plan:
+                        _adopt(plan)
                         pipeline.train(plan)
                         (plan.workdir / "trained").write_bytes(b"")
             except Busy as busy:
@@ -93,8 +103,8 @@ class Runner:
         if held_elsewhere:
             raise held_elsewhere
         with self._planned(job, left) as plan:
-            if job.members():
-                _assemble(plan, [self._runs / member.name for member in job.members()])
+            if members:
+                _store(plan, _assembled(plan, [self._runs / member.name for member in members]))
             pipeline.run(plan)
 
     @contextlib.contextmanager
@@ -102,41 +112,54 @@ class Runner:
         """The job's plan, once its generator exists. One process makes that for all the others."""
         workdir.check_free(self._runs / job.name)
         plan = self.plan(job)
-        generator = artefacts.name_for("generator", plan.generator_recipe)
-        untrained = plan.sampler and not any(artefacts.copies(plan.workdir, generator))
-        lock = workdir.lock(self._runs / ".locks" / generator)
+        recipe = plan.generator_recipe
+        made = workdir.copies(plan.workdir, "generator", recipe)
+        untrained = "generator" in plan.phases and not any(made)
+        lock = workdir.lock(self._runs / ".locks" / artefacts.name_for("generator", recipe))
         with lock if untrained else contextlib.nullcontext():
             _logger.info("%s (%d to go)", job.name, left)
             if untrained:
-                with workdir.claim(plan.workdir, plan.record):
-                    pipeline.obtain_generator(plan)
+                with plan.claimed():
+                    omada.obtain_generator(plan)
         yield plan
         jax.clear_caches()  # Each run compiles its own programs, and they would pile up.
 
 
-def _assemble(plan: Plan, members: Sequence[epath.Path]) -> None:
-    """Writes a deep ensemble's final checkpoint from its members', which train as they would in it.
+def _adopt(plan: Plan) -> bool:
+    """Takes the classifier of a run that was trained alike, and differs in its evaluation."""
+    wanted = identity.recipe("classifier", plan.record)
+    stored = workdir.trained_beside(
+        plan.workdir, lambda record: identity.recipe("classifier", record) == wanted
+    )
+    if stored:
+        _store(plan, stored)
+    return stored is not None
+
+
+def _store(plan: Plan, final: checkpoints.Checkpoint) -> None:
+    with plan.claimed():
+        directory = loop.checkpoint_dir(plan.workdir, task.NAME)
+        if checkpoints.read_latest(directory) is None:
+            with contextlib.closing(checkpoints.Writer(directory, 0)) as writer:
+                writer.save(final)
+
+
+def _assembled(plan: Plan, members: Sequence[epath.Path]) -> checkpoints.Checkpoint:
+    """A deep ensemble's final checkpoint from its members', which train as they would in it.
 
     The history is the mean of the members' own, since the ensemble was never validated.
     """
-    with workdir.claim(plan.workdir, plan.record):
-        directory = loop.checkpoint_dir(plan.workdir, task.NAME)
-        if checkpoints.read_latest(directory) is not None:
-            return
-        arrays, histories, seconds, step = {}, [], 0.0, 0
-        for index, member in enumerate(members):
-            stored = task.final_checkpoint(member, plan.config.train, len(plan.dataset.train))
-            if stored is None:
-                raise UserError(f"{member} has lost its last checkpoint. Remove that folder.")
-            for name, array in stored.arrays.items():
-                side, _, rest = name.split(".", 2)
-                arrays[f"{side}.{index}.{rest}"] = array
-            histories.append(stored.progress["history"])
-            seconds, step = seconds + stored.progress["seconds"], stored.step
-        history = [_mean_row(rows) for rows in zip(*histories, strict=True)]
-        with contextlib.closing(checkpoints.Writer(directory, 0)) as writer:
-            progress = {"history": history, "seconds": seconds}
-            writer.save(checkpoints.Checkpoint(step, arrays, progress))
+    arrays, histories, seconds, step = {}, [], 0.0, 0
+    for index, member in enumerate(members):
+        if not (stored := workdir.final_weights(member, plan.record)):
+            raise UserError(f"{member} has lost its last checkpoint. Remove that folder.")
+        for name, array in stored.arrays.items():
+            side, _, rest = name.split(".", 2)
+            arrays[f"{side}.{index}.{rest}"] = array
+        histories.append(stored.progress["history"])
+        seconds, step = seconds + stored.progress["seconds"], stored.step
+    history = [_mean_row(rows) for rows in zip(*histories, strict=True)]
+    return checkpoints.Checkpoint(step, arrays, {"history": history, "seconds": seconds})
 
 
 def _mean_row(rows: Sequence[loop.Row]) -> loop.Row:

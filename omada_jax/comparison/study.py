@@ -9,6 +9,7 @@ from etils import epath
 
 from omada_jax.comparison import statistics
 from omada_jax.comparison.entries import Job, jobs_for
+from omada_jax.comparison.finished import SPLITS
 from omada_jax.comparison.ledger import Ledger
 from omada_jax.comparison.published import TABLES
 from omada_jax.comparison.runner import Runner
@@ -16,9 +17,31 @@ from omada_jax.errors import unknown_choice
 from omada_jax.reports import comparison_tables as tables
 from omada_jax.reports.comparison_page import render_comparison
 from omada_jax.reports.terminal import as_text
-from omada_jax.runtime import files
+from omada_jax.storage import files
 
 FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """`figures` is the content of `comparison.json`, which lies in `output`."""
+
+    figures: dict[str, Any]
+    output: epath.Path
+    runs: epath.Path
+
+    def __repr__(self) -> str:
+        results = tables.results_table(self.figures)
+        if len(results) <= 5:
+            results = [list(column) for column in zip(*results, strict=True)]
+        return "\n".join(
+            [
+                f"{as_text(results)}\n",
+                *tables.verdicts(self.figures),
+                f"\nComparison: {self.output / 'comparison.html'}",
+                f"Each run's report and figures: {self.runs}",
+            ]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +56,15 @@ class Study:
     def of(
         cls,
         spec: str,
-        overrides: Mapping[str, str],
-        methods: Sequence[str],
+        overrides: Mapping[str, Any],
+        methods: str | Sequence[str],
         seeds: int,
-        workdir: epath.Path,
+        workdir: epath.PathLike,
     ) -> "Study":
-        return cls(jobs_for(spec, overrides, methods, seeds), workdir / "runs", workdir)
+        if isinstance(methods, str):
+            methods = [name.strip() for name in methods.split(",") if name.strip()]
+        folder = files.absolute(workdir)
+        return cls(jobs_for(spec, overrides, methods, seeds), folder / "runs", folder)
 
     @property
     def jobs(self) -> list[Job]:
@@ -55,7 +81,13 @@ class Study:
         self.runner.check_data(self.jobs)
 
     def finish(self, baseline: str | None, split: str = "test") -> str:
-        """Trains what is missing and writes the outputs. Returns a summary for the terminal."""
+        """`run`, with a summary for the terminal."""
+        return f"\n{self.run(baseline, split)}"
+
+    def run(self, baseline: str | None, split: str = "test") -> Comparison:
+        """Trains what is missing and writes the outputs."""
+        if split not in SPLITS:
+            raise unknown_choice("split", split, SPLITS)
         self.runner.train_missing(self.jobs)
         comparison = self._compare(baseline or next(iter(self.rows)), split)
         results, differences = (
@@ -70,16 +102,7 @@ class Study:
         }.items():
             files.write_bytes(self.output / f"comparison.{suffix}", text.encode())
         files.write_json(self.output / "comparison.json", comparison)
-        if len(results) <= 5:
-            results = [list(column) for column in zip(*results, strict=True)]
-        return "\n".join(
-            [
-                f"\n{as_text(results)}\n",
-                *tables.verdicts(comparison),
-                f"\nComparison: {self.output / 'comparison.html'}",
-                f"Each run's report and figures: {self.runs}",
-            ]
-        )
+        return Comparison(comparison, self.output, self.runs)
 
     def _compare(self, baseline: str, split: str) -> dict[str, Any]:
         finished = {

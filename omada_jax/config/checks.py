@@ -5,12 +5,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from omada_jax.attack.rendering import RENDERERS
 from omada_jax.classifier.model import ENSEMBLES
+from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import flatten
+from omada_jax.config.modules import is_own
 from omada_jax.errors import UserError, unknown_choice
 from omada_jax.methods import find_method
 from omada_jax.networks import build_network
+from omada_jax.omada.attack.rendering import RENDERERS
 from omada_jax.runtime import devices
 
 _NAMES: dict[str, Sequence[str]] = {
@@ -71,16 +73,18 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
 
 def check_config(config: ConfigDict) -> None:
     _check_values(flatten(config))
-    build_network(config.model.net, 2, config.model.depth, config.model.width)
-    _check_combination(config)
+    if not is_own(config.model.net):
+        build_network(config.model.net, 2, config.model.depth, config.model.width)
     method = find_method(config.method)
+    method.check(freeze(config))
+    _check_combination(config)
     if config.train.batch_size % method.batch_multiple:
         raise UserError(
             f"{config.method} splits each batch in {method.batch_multiple}, so train.batch_size "
             f"must be a multiple of that, not {config.train.batch_size}."
         )
     devices.check_divides("train.batch_size", config.train.batch_size, method.batch_multiple)
-    if method.sampler:
+    if {"generator", "set"} & set(method.phases):
         devices.check_divides("generator.batch_size", config.generator.batch_size)
 
 
@@ -99,16 +103,8 @@ def _check_values(values: dict[str, Any]) -> None:
 
 def _check_combination(config: ConfigDict) -> None:
     ensemble, augment = config.ensemble, config.augment
-    if config.method == "base" and augment.standard:
-        raise UserError("base means no augmentation. For crop and flip, use the method std_aug.")
-    if config.method == "std_aug" and not augment.standard:
-        raise UserError("std_aug means crop and flip. To train without them, use the method base.")
     if augment.standard and not augment.pad and not augment.flip:
         raise UserError("Crop and flip are on, but augment.pad is 0 and augment.flip is false.")
-    if config.method == "label_smoothing" and not config.smoothing.epsilon:
-        raise UserError("label_smoothing with smoothing.epsilon=0 is the method base.")
-    if config.method == "recommended" and config.train.batch_size < 8:
-        raise UserError("recommended needs train.batch_size of 8 or more: two images are noise.")
     if ensemble.kind in ("deep", "batch") and ensemble.size < 2:
         raise UserError("An ensemble needs ensemble.size of 2 or more. For one, use ensemble=none.")
     if ensemble.kind == "dropout" and not ensemble.dropout_rate:

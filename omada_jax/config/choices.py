@@ -3,9 +3,11 @@
 import dataclasses
 
 from omada_jax.classifier.model import ENSEMBLES
+from omada_jax.config.modules import is_own
 from omada_jax.errors import UserError, unknown_choice
 from omada_jax.methods import find_method
 from omada_jax.networks import NETWORKS
+from omada_jax.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +30,7 @@ def parse_choices(text: str = "") -> Choices:
         "std_aug": ["true", "false"],
     }
     parts = [part.strip() for part in text.split(",") if part.strip()]
-    pairs = {"method": parts.pop(0) if parts and "=" not in parts[0] else "omada"}
+    pairs = {"method": parts.pop(0) if parts and "=" not in parts[0] else Settings.method}
     for part in parts:
         name, equals, value = (piece.strip() for piece in part.partition("="))
         if not equals:
@@ -36,14 +38,19 @@ def parse_choices(text: str = "") -> Choices:
                 f"{part!r} in {text!r} is not a pair. Give one method, then pairs, as in "
                 "camixup,ensemble=batch,net=wrn."
             )
+        if name == "net" and is_own(value):
+            pairs[name] = value
+            continue
         if name != "method" and name not in valid:
             raise unknown_choice("choice", name, valid)
         if name != "method" and value.lower() not in valid[name]:
-            raise unknown_choice(name, value, valid[name])
+            raise unknown_choice(name, value, valid[name] + ["MODULE:NAME"] * (name == "net"))
         pairs[name] = value.lower()
-    method = pairs["method"]
-    recipe = pairs.get("recipe", "camixup" if find_method(method).from_slides else "omada")
-    std_aug = find_method(method).std_aug or (recipe == "camixup" and method != "base")
+    method = find_method(pairs["method"])
+    recipe = pairs.get("recipe", "camixup" if method.from_slides else "omada")
+    std_aug = method.std_aug or (recipe == "camixup" and not method.is_baseline)
     if "std_aug" in pairs:
         std_aug = pairs["std_aug"] == "true"
-    return Choices(method, pairs.get("net"), pairs.get("ensemble", "none"), recipe, std_aug)
+    return Choices(
+        pairs["method"], pairs.get("net"), pairs.get("ensemble", "none"), recipe, std_aug
+    )

@@ -1,10 +1,13 @@
 """From `NAME[:CHOICES]` and `KEY=VALUE` pairs to a config."""
 
 import ast
+import contextlib
 import functools
 import inspect
+import json
 import logging
 import math
+import os
 import re
 import runpy
 from collections.abc import Mapping
@@ -14,6 +17,7 @@ from typing import Any
 from flax import traverse_util
 from ml_collections import ConfigDict
 
+from omada_jax.config import modules
 from omada_jax.config.defaults import default_config
 from omada_jax.errors import UserError, unknown_choice
 
@@ -22,6 +26,8 @@ _PACKAGE = Path(__file__).parents[1]
 # Other settings follow from these keys, so setting one is the same as making the choice.
 _CHOICE_OF_KEY = {"method": "method", "model.net": "net", "ensemble.kind": "ensemble"}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+# Keys that stored configs may hold and that no longer exist, with the value that is now the rule.
+_RETIRED = {"attack.stop_at_target": False, "attack.targets": "uniform", "attack.fresh": False}
 
 
 def bundled_configs() -> dict[str, Path]:
@@ -36,14 +42,16 @@ def split_spec(spec: str) -> tuple[str, str]:
     return name, choices
 
 
-def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+def load_config(
+    spec: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
     """Loads a bundled config by name, or a file with a `get_config(choices)` function.
 
     Example: `load_config("small:omada_se", {"data.source": "my_images", "train.epochs": 10})`.
     """
-    name, choices = split_spec(spec)
-    overrides = dict(overrides or {})
-    get_config = runpy.run_path(str(_find(name))).get("get_config")
+    name, choices = split_spec(os.fspath(spec))
+    overrides, path = dict(overrides or {}), _find(name).absolute()
+    get_config = runpy.run_path(str(path)).get("get_config")
     if not callable(get_config):
         raise UserError(f"{name} has no get_config function.")
     if inspect.signature(get_config).parameters:
@@ -58,7 +66,12 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     config = with_defaults(config)
     if overrides.get("data.source", config.data.source) != config.data.source:
         _drop_companion_sets(config, overrides)
-    for key, value in overrides.items():
+    if path not in bundled_configs().values():
+        config.runtime.parts_dir = config.runtime.parts_dir or str(path.parent)
+    # The user's keys come last, since they may be parameters of a part that another key names.
+    for key, value in sorted(overrides.items(), key=lambda pair: pair[0].startswith("own.")):
+        if key.startswith("own.") and key not in flatten(config):
+            _add_parameter(config, key.removeprefix("own."), value)
         set_value(config, key, value)
     return config.lock()
 
@@ -74,7 +87,10 @@ def with_defaults(settings: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """A full config. Keys that `settings` lacks, as an older run's may, take their defaults."""
     config = default_config()
     for key, value in flatten(settings).items():
-        set_value(config, key, value)
+        if key.startswith("own."):
+            _add_own(config, key, value)
+        elif key not in _RETIRED or value != _RETIRED[key]:
+            set_value(config, key, value)
     return config
 
 
@@ -91,6 +107,42 @@ def set_value(config: ConfigDict, key: str, value: Any) -> None:
     section[leaf] = _convert(key, value, section[leaf])
 
 
+def _add_own(config: ConfigDict, key: str, value: Any) -> None:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise UserError(
+            f"{key} is {value!r}. Give a number, a text, true or false, or a tuple of those."
+        ) from None
+    *sections, leaf = key.split(".")
+    for name in sections:
+        if name not in config:
+            config[name] = {}
+        config = config[name]
+    config[leaf] = _as_tuples(value)
+
+
+def _as_tuples(value: Any) -> Any:
+    """A config then equals its stored form, in which JSON has made lists."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _add_parameter(config: ConfigDict, name: str, value: Any) -> None:
+    """A key that the config lacks may be a part's parameter, and has the type of its default."""
+    for code in modules.named_in(config).values():
+        if parameter := modules.parameters(code.load()).get(name):
+            if isinstance(parameter.default, int | float | str | tuple):
+                value = parameter.default
+            with contextlib.suppress(ValueError, SyntaxError):
+                value = ast.literal_eval(value) if value is not parameter.default else value
+            _add_own(config, f"own.{name}", value)
+            return
+    raise UserError(
+        f"Unknown config key 'own.{name}': the config file does not add it, and no part in "
+        "model.net or augment.own has a parameter of that name."
+    )
+
+
 def _convert(key: str, value: Any, current: Any) -> Any:
     kind = type(current)
     try:
@@ -101,8 +153,8 @@ def _convert(key: str, value: Any, current: Any) -> Any:
         if kind is tuple:
             items = ast.literal_eval(value or "()") if isinstance(value, str) else value
             items = items if isinstance(items, tuple | list) else [items]
-            if all(isinstance(item, int | float) for item in items):
-                return tuple(items)
+            if key.startswith("own.") or all(isinstance(item, int | float) for item in items):
+                return _as_tuples(items)
         elif math.isfinite(number := float(value)) and (kind is float or number.is_integer()):
             return kind(number)
     except (KeyError, ValueError, SyntaxError, TypeError):

@@ -50,8 +50,7 @@ def paper_config(choices: str, source: str) -> ConfigDict:
         config.ensemble.dropout_rate = 0.2
     if chosen.recipe == "camixup":
         config.data.validation_examples = 2500
-        if chosen.method in ("augmix", "augmixup", "augcamixup"):
-            config.augment.pad = 2
+        config.augment.pad = find_method(chosen.method).slides_pad or config.augment.pad
         train.update(nesterov=True, warmup_epochs=1.0, decay=0.2, batch_size=128)
         decay, epochs, drops = 6e-4, 200, (60, 120, 160)
         if chosen.ensemble == "batch":

@@ -3,7 +3,7 @@
 Importing this package loads neither JAX, TensorFlow nor TFDS.
 """
 
-from omada_jax.data.config import default_config
+from omada_jax._moved import former_names
 from omada_jax.data.dataset import Dataset, Split
 from omada_jax.data.files import list_images
 from omada_jax.data.loading import from_arrays, load, load_ood
@@ -14,10 +14,10 @@ __all__ = [
     "Preprocessing",
     "Split",
     "conform",
-    "default_config",
     "from_arrays",
     "list_images",
     "load",
     "load_ood",
     "read_image",
 ]
+__getattr__ = former_names(__name__)

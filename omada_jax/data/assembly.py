@@ -6,7 +6,6 @@ import logging
 from collections.abc import Mapping
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from omada_jax.data import cache, checks, splitting
 from omada_jax.data.dataset import Dataset, Split
@@ -15,6 +14,7 @@ from omada_jax.data.limits import MAX_SIDE
 from omada_jax.data.preprocessing import Preprocessing, conform, parse_colour
 from omada_jax.data.source import SPLITS, Problem, Source
 from omada_jax.errors import UserError
+from omada_jax.settings import DataSettings
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Findings:
     preprocessing: Preprocessing
 
 
-def assemble(source: Source, config: ConfigDict) -> Findings:
+def assemble(source: Source, config: DataSettings) -> Findings:
     """Decodes, splits and checks a source."""
     if "train" not in source.parts:
         raise UserError(
@@ -114,7 +114,7 @@ def _shapes(source: Source, files: Mapping[str, Files]) -> collections.Counter[_
 
 
 def _choose_preprocessing(
-    shapes: collections.Counter[_Shape], from_files: bool, config: ConfigDict
+    shapes: collections.Counter[_Shape], from_files: bool, config: DataSettings
 ) -> Preprocessing:
     sizes = {shape[:2] for shape in shapes}
     height, width = max(sizes, key=max, default=(0, 0))
@@ -138,7 +138,7 @@ def _choose_preprocessing(
     return Preprocessing(height, width, channels, config.resize, parse_colour(config.background))
 
 
-def _choose_rows(source: Source, hashes: np.ndarray, config: ConfigDict) -> _Rows:
+def _choose_rows(source: Source, hashes: np.ndarray, config: DataSettings) -> _Rows:
     chosen = {split: (split, np.arange(len(part.labels))) for split, part in source.parts.items()}
     labels, pool = source.parts["train"].labels, chosen["train"][1]
     classes = len(np.unique(labels))

@@ -26,6 +26,9 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def __repr__(self) -> str:
+        return f"Split: {len(self):,} images of {self.images.shape[1:]}"
+
     def fingerprint(self) -> str:
         """A hash of the images and labels, in order. File names do not count."""
         digest = hashlib.sha256(repr(tuple(self.images.shape)).encode())
@@ -46,6 +49,12 @@ class Dataset:
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
     warnings: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset {self.name}: {len(self.train):,} train, {len(self.validation):,} validation, "
+            f"{len(self.test):,} test; {self.num_classes} classes of {self.image_shape}"
+        )
 
     @property
     def num_classes(self) -> int:

@@ -1,10 +1,10 @@
 """From a config or from arrays to a checked `Dataset`."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
 from omada_jax.data import readers
@@ -13,11 +13,12 @@ from omada_jax.data.config import resolve
 from omada_jax.data.dataset import Dataset
 from omada_jax.data.source import SPLITS, Source, array_source
 from omada_jax.errors import UserError
+from omada_jax.settings import DataSettings
 
 logger = logging.getLogger(__name__)
 
 
-def load(config: ConfigDict) -> Dataset:
+def load(config: DataSettings | Mapping[str, Any]) -> Dataset:
     """The data set that the `data` section of a config describes.
 
     Runs the checks of `omada check`: errors raise `UserError`, and warnings are logged and kept.
@@ -40,7 +41,7 @@ def from_arrays(
 ) -> Dataset:
     """A data set from arrays in any form that an .npz file may hold.
 
-    Missing splits are made. `settings` are keys of `default_config()`, such as `image_size`.
+    Missing splits are made. `settings` are keys of `config.data`, such as `image_size`.
     """
     config = resolve(settings)
     pairs = (x_train, y_train), (x_validation, y_validation), (x_test, y_test)
@@ -54,7 +55,7 @@ def from_arrays(
     return _checked(array_source(name, arrays, keys, class_names), config)
 
 
-def load_ood(config: ConfigDict, like: Dataset) -> np.ndarray | None:
+def load_ood(config: DataSettings, like: Dataset) -> np.ndarray | None:
     """The test images of `config.ood_source`, preprocessed as `like` was; None if it is unset."""
     config = resolve(config)
     if not config.ood_source:
@@ -62,7 +63,7 @@ def load_ood(config: ConfigDict, like: Dataset) -> np.ndarray | None:
     return pixels(readers.read_ood(config), like.preprocessing, config.cache_dir)
 
 
-def _checked(source: Source, config: ConfigDict) -> Dataset:
+def _checked(source: Source, config: DataSettings) -> Dataset:
     findings = assemble(source, config)
     if findings.dataset is None:
         errors = [problem.message for problem in findings.problems if problem.severity == "error"]

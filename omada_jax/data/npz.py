@@ -1,10 +1,6 @@
 """NumPy archives. Nothing in them is ever unpickled."""
 
-import contextlib
 import re
-import zipfile
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +8,7 @@ import numpy as np
 from omada_jax.data.arrays import as_images
 from omada_jax.data.source import SPLIT_WORDS, TEST_FIRST, Source, array_source
 from omada_jax.errors import UserError
+from omada_jax.storage.users_files import open_npz
 
 _ROLES = {
     **dict.fromkeys(("x", "images", "image", "imgs", "data", "inputs"), "images"),
@@ -23,41 +20,30 @@ _EXAMPLE = "np.savez(path, x_train=..., y_train=..., x_test=..., y_test=...)"
 
 def read(path: Path) -> Source:
     """The labelled images of an archive."""
-    with _open(path) as archive:
-        found = _recognise(path, archive.files)
+    with open_npz(path, str(path), _EXAMPLE) as (held, load):
+        found = _recognise(path, held)
         keys = {}
         for split, roles in found.items():
             for role in ("images", "labels"):
                 if role not in roles:
-                    raise _lacks(path, archive.files, f"{split} {role}")
+                    raise _lacks(path, held, f"{split} {role}")
             keys[split] = roles["images"], roles["labels"]
         if "train" not in keys:
-            raise _lacks(path, archive.files, "training images")
-        arrays = {key: _array(path, archive, key) for pair in keys.values() for key in pair}
-        names = [_array(path, archive, key) for key in archive.files if key.lower() in _CLASS_NAMES]
+            raise _lacks(path, held, "training images")
+        arrays = {key: load(key) for pair in keys.values() for key in pair}
+        names = [load(key) for key in held if key.lower() in _CLASS_NAMES]
     return array_source(path.stem, arrays, keys, names[0] if names else None)
 
 
 def read_test_images(path: Path) -> np.ndarray:
     """The test images of an archive, or the only ones it has. Labels are not read."""
-    with _open(path) as archive:
-        found = _recognise(path, archive.files)
+    with open_npz(path, str(path), _EXAMPLE) as (held, load):
+        found = _recognise(path, held)
         keys = [found.get(split, {}).get("images") for split in TEST_FIRST]
-        key = next(filter(None, keys), archive.files[0] if len(archive.files) == 1 else None)
+        key = next(filter(None, keys), held[0] if len(held) == 1 else None)
         if key is None:
-            raise _lacks(path, archive.files, "images")
-        return as_images({key: _array(path, archive, key)})[key]
-
-
-@contextlib.contextmanager
-def _open(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
-    with path.open("rb") as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-        except zipfile.BadZipFile as error:
-            raise UserError(f"{path} is not a whole .npz file.\nSave it as: {_EXAMPLE}") from error
-        with archive:
-            yield archive
+            raise _lacks(path, held, "images")
+        return as_images({key: load(key)})[key]
 
 
 def _recognise(path: Path, keys: list[str]) -> dict[str, dict[str, str]]:
@@ -75,18 +61,6 @@ def _recognise(path: Path, keys: list[str]) -> dict[str, dict[str, str]]:
                         "Keep one of them."
                     )
     return found
-
-
-def _array(path: Path, archive: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
-    try:
-        return archive[key]
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        if "pickle" in str(error):
-            raise UserError(
-                f"{key} in {path} holds pickled Python objects, which are never loaded because "
-                "they can run code.\nSave labels with .astype(str), and images as numbers."
-            ) from error
-        raise UserError(f"{key} in {path} is damaged ({error}).\nSave the file again.") from error
 
 
 def _lacks(path: Path, keys: list[str], what: str) -> UserError:

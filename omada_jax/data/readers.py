@@ -3,18 +3,18 @@
 from pathlib import Path
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from omada_jax.data import folders, idx, npz, table, tfds_source
 from omada_jax.data.source import TEST_FIRST, Source, array_source
 from omada_jax.errors import UserError
+from omada_jax.settings import DataSettings
 
 _KINDS = (
     "Give a folder of class folders or of IDX files, a .csv or .npz file, tfds:NAME, or digits."
 )
 
 
-def read(config: ConfigDict) -> Source:
+def read(config: DataSettings) -> Source:
     """The labelled images of `config.source`."""
     if config.source == "digits":
         return _digits()
@@ -24,7 +24,7 @@ def read(config: ConfigDict) -> Source:
     return {"folders": folders, "idx": idx, "npz": npz, "table": table}[kind].read(path)
 
 
-def read_ood(config: ConfigDict) -> np.ndarray | list[str]:
+def read_ood(config: DataSettings) -> np.ndarray | list[str]:
     """The test images of `config.ood_source`, or all its images if it is not split."""
     name = config.ood_source
     if name == "digits":

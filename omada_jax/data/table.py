@@ -1,6 +1,5 @@
 """A CSV file of image paths and labels, with an optional split column."""
 
-import codecs
 import csv
 import dataclasses
 import io
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from omada_jax.data.source import SPLIT_WORDS, TEST_FIRST, Source, file_source
 from omada_jax.errors import UserError
+from omada_jax.storage.users_files import DELIMITERS, HEADER_WITHIN, open_text
 
 # Header words for each column, with case, spaces and punctuation removed; the best first.
 _HEADERS = {
@@ -21,9 +21,6 @@ _HEADERS = {
     "label": ("label", "class", "classname", "labelname", "category", "target"),
     "split": ("split", "set", "subset", "partition"),
 }
-_DELIMITERS = ",;\t|"
-# A title and a few notes may come before the header.
-_HEADER_WITHIN = 30
 # What R, pandas and spreadsheets write in place of a missing value.
 _MISSING = re.compile(r"|NA|N/A|n/a|NaN|nan|NULL|#N/A|#[A-Z/0]+[!?]")
 
@@ -107,10 +104,9 @@ def _row(path: Path, line: int, cells: list[str], columns: dict[str, int], width
 
 
 def _text(path: Path) -> str:
-    with path.open("rb") as file:
-        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     try:
-        return path.read_text("utf-16" if is_wide else "utf-8-sig")
+        with open_text(path) as file:
+            return file.read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f'Line {line} of {path} is not UTF-8.\nSave it as "CSV UTF-8".') from error
@@ -118,9 +114,9 @@ def _text(path: Path) -> str:
 
 def _find_header(path: Path, text: str, needed: tuple[str, ...]) -> tuple[str, int, list[str]]:
     """The delimiter, line number and words of the first line that names the needed columns."""
-    lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
+    lines = text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN]
     for number, line in enumerate(lines, 1):
-        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
             start = line[: csv.field_size_limit()]
             header = _words(next(csv.reader([start], delimiter=delimiter, skipinitialspace=True)))
             if set(needed) <= set(_columns(header)):

@@ -1,6 +1,5 @@
 """Reads a CSV of predictions as spreadsheets and scripts save it."""
 
-import codecs
 import csv
 import itertools
 import unicodedata
@@ -13,12 +12,9 @@ import numpy as np
 
 from omada_jax.errors import UserError
 from omada_jax.evaluation.columns import Columns, Kind, find_columns, looks_like_header
+from omada_jax.storage.users_files import DELIMITERS, HEADER_WITHIN, open_text
 
 __all__ = ["Table", "class_numbers", "read_table"]
-
-_DELIMITERS = ",;\t|"
-# Titles and notes may stand above the header.
-_HEADER_WITHIN = 30
 
 
 class Table(NamedTuple):
@@ -33,11 +29,9 @@ class Table(NamedTuple):
 
 def read_table(path: Path, kind: Kind | None, label_column: str | None, labelled: bool) -> Table:
     """The scores, labels and names of the file's rows."""
-    with path.open("rb") as raw:
-        is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     try:
-        with path.open(encoding="utf-16" if is_wide else "utf-8-sig", newline="") as file:
-            opening = list(itertools.islice(file, _HEADER_WITHIN))
+        with open_text(path, newline="") as file:
+            opening = list(itertools.islice(file, HEADER_WITHIN))
             start, delimiter = _find_header(opening, label_column)
             rows = _rows(itertools.chain(opening[start:], file), delimiter, start)
             header = [cell.strip() for cell in next(rows)[1]]
@@ -78,7 +72,7 @@ def _find_header(opening: list[str], label_column: str | None) -> tuple[int, str
     splits = [
         (start, delimiter, [cell.strip() for cell in cells])
         for start, line in enumerate(opening)
-        for delimiter in _DELIMITERS
+        for delimiter in DELIMITERS
         for _, cells in _rows([line], delimiter, start)
     ]
     for start, delimiter, cells in sorted(splits, key=lambda split: -_width(split[2])):

@@ -1,7 +1,5 @@
 """Predictions from an .npz or a CSV, checked and with their classes in one order."""
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +11,7 @@ from omada_jax.evaluation.checks import RowNamer, row_number
 from omada_jax.evaluation.columns import Kind
 from omada_jax.evaluation.csv_file import class_numbers, read_table
 from omada_jax.evaluation.predictions import Predictions
+from omada_jax.storage.users_files import open_npz
 
 __all__ = ["PredictionFile", "read_predictions"]
 
@@ -71,11 +70,7 @@ def _read_csv(path: Path, kind: Kind | None, label_column: str | None, labelled:
 
 
 def _read_npz(path: Path, kind: Kind | None, labelled: bool) -> _Contents:
-    with path.open("rb") as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-        except zipfile.BadZipFile:
-            raise UserError(f"It is not a whole .npz archive. Save it with {_EXAMPLE}.") from None
+    with open_npz(path, path.name, _EXAMPLE) as (archive, read):
 
         def load(name: str) -> np.ndarray:
             if name not in archive:
@@ -83,13 +78,7 @@ def _read_npz(path: Path, kind: Kind | None, labelled: bool) -> _Contents:
                     f"It has no array named {name!r}, only: {', '.join(archive) or 'none'}. "
                     f"Save it with {_EXAMPLE}."
                 )
-            try:
-                return np.asarray(archive[name])
-            except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-                raise UserError(
-                    f"Its array {name!r} cannot be read ({error}). Save it again as plain numbers "
-                    "or strings: Python objects are never unpickled."
-                ) from None
+            return read(name)
 
         kind = kind or ("probs" if "probs" in archive and "logits" not in archive else "logits")
         scores = load(kind)

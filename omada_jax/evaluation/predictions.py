@@ -37,6 +37,13 @@ class Predictions:
         )
         self._given_probs: np.ndarray | None = None
 
+    def __repr__(self) -> str:
+        probs, members = self.pooled(), f", {self.members} members" * (self.members > 1)
+        text = f"Predictions: {self.rows:,} rows, {self.classes} classes{members}; "
+        if self.labels is not None:
+            text += f"accuracy {np.mean(probs.argmax(-1) == self.labels):.2%}, "
+        return f"{text}mean confidence {probs.max(-1).mean():.2%}"
+
     @classmethod
     def from_probs(
         cls, probs: ArrayLike, labels: ArrayLike | None = None, *, where: RowNamer = row_number

@@ -1,8 +1,11 @@
 """Training methods. A new one is a file here and a line in `METHODS`."""
 
+import functools
+
 from omada_jax.errors import unknown_choice
+from omada_jax.methods import checks
 from omada_jax.methods.augmix import AugMix
-from omada_jax.methods.base import Augmentation, Batch, Ingredients, Method
+from omada_jax.methods.base import Augmentation, Batch, Ingredients, Method, no_stages
 from omada_jax.methods.camixup import ClassGatedMixup, ForgettingGatedMixup
 from omada_jax.methods.ceda import Ceda
 from omada_jax.methods.clean_finish import Until
@@ -53,14 +56,18 @@ def _recommended(given: Ingredients) -> list[Augmentation]:
     return [stage(amount) for stage, amount in parts if amount]
 
 
+_with_augmix = functools.partial(Method, from_slides=True, slides_pad=2)
+BASELINE = "base"
 METHODS: dict[str, Method] = {
-    "base": Method(lambda given: []),
-    "std_aug": Method(lambda given: [], std_aug=True),
+    BASELINE: Method(no_stages, check=checks.without_crop),
+    "std_aug": Method(no_stages, std_aug=True, check=checks.with_crop),
     "mixup": Method(lambda given: [_mixup(given)]),
     "manifold_mixup": Method(
-        lambda given: [ManifoldMixup(given.config.mixup.alpha)], mixup_alpha=2.0
+        lambda given: [ManifoldMixup(given.config.mixup.alpha)], mixup_alpha=2.0, mixes_hidden=True
     ),
-    "label_smoothing": Method(lambda given: [LabelSmoothing(given.config.smoothing.epsilon)]),
+    "label_smoothing": Method(
+        lambda given: [LabelSmoothing(given.config.smoothing.epsilon)], check=checks.smooths
+    ),
     "ceda": Method(lambda given: [Ceda()], batch_multiple=4),
     "omada": _omada("uniform", "soft"),
     "omada_h": _omada("uniform", "hard"),
@@ -70,11 +77,9 @@ METHODS: dict[str, Method] = {
     "omada_se_u": _omada("entropy", "uniform"),
     "camixup": Method(lambda given: [_class_gated(given)], from_slides=True),
     "camixup_forgetting": Method(lambda given: [_forgetting_gated(given)], from_slides=True),
-    "augmix": Method(lambda given: [AugMix()], from_slides=True),
-    "augmixup": Method(lambda given: [_augmix_to_mix(given), _mixup(given)], from_slides=True),
-    "augcamixup": Method(
-        lambda given: [_augmix_to_mix(given), _class_gated(given)], from_slides=True
-    ),
+    "augmix": _with_augmix(lambda given: [AugMix()]),
+    "augmixup": _with_augmix(lambda given: [_augmix_to_mix(given), _mixup(given)]),
+    "augcamixup": _with_augmix(lambda given: [_augmix_to_mix(given), _class_gated(given)]),
     "caomada": Method(_gated_omada, sampler="entropy", batch_multiple=2),
     "recommended": Method(
         _recommended,
@@ -88,6 +93,7 @@ METHODS: dict[str, Method] = {
             "train.warmup_epochs": 1.0,
             "train.checkpoint": "last",
         },
+        check=checks.has_room_for_noise,
     ),
 }
 
@@ -99,8 +105,9 @@ def find_method(name: str) -> Method:
 
 
 def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
-    """The method's stages, with crop and flip among them if `augment.standard` is on."""
+    """The method's stages and then the user's, with crop and flip among them if it is on."""
     stages, augment = find_method(given.config.method).build(given), given.config.augment
+    stages = [*stages, given.own] if given.own else stages
     stages = (
         *(stage for stage in stages if stage.before_crop),
         *([CropFlip(augment.pad, augment.flip)] if augment.standard else []),

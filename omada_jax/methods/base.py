@@ -7,10 +7,11 @@ from typing import Any
 import flax.struct
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-from omada_jax.attack.omada_set import OmadaSet
 from omada_jax.data import Dataset
+from omada_jax.omada.attack.omada_set import OmadaSet
+from omada_jax.omada.generator.trained import Generator
+from omada_jax.settings import Settings
 
 
 class Batch(flax.struct.PyTreeNode):
@@ -64,9 +65,18 @@ class Augmentation:
 
 @dataclasses.dataclass(frozen=True)
 class Ingredients:
-    config: ConfigDict
+    """What a method builds its stages from. Earlier phases give what it `needs`."""
+
+    config: Settings
     dataset: Dataset
     omada_set: OmadaSet | None = None
+    generator: Generator | None = None
+    teacher: Callable[[np.ndarray], np.ndarray] | None = None  # Images to probabilities.
+    own: Augmentation | None = None  # The stage that `augment.own` names.
+
+
+def no_stages(_: Ingredients) -> list[Augmentation]:
+    return []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +91,10 @@ class Method:
       std_aug: Whether crop and flip are on by default, under either recipe.
       small_epochs: Its epochs in the configs for a CPU.
       settings: Defaults that it brings with it, by config key.
+      needs: Phases to run first, "generator" or "teacher". A `sampler` asks for the set.
+      mixes_hidden: Whether the network must offer its mixing sites.
+      slides_pad: The default of `augment.pad` at the papers' scale, under `recipe=camixup`.
+      check: Raises `UserError` for settings that it cannot work with.
     """
 
     build: Callable[[Ingredients], Sequence[Augmentation]]
@@ -91,3 +105,15 @@ class Method:
     std_aug: bool = False
     small_epochs: int = 30
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    needs: Sequence[str] = ()
+    mixes_hidden: bool = False
+    slides_pad: int | None = None
+    check: Callable[[Settings], None] = lambda config: None
+
+    @property
+    def phases(self) -> list[str]:
+        return [*self.needs, *(["set"] if self.sampler else [])]
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.build is no_stages

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omada_jax.attack.omada_set import OmadaSet
 from omada_jax.methods.base import Augmentation, Batch
 from omada_jax.methods.gate import ClassGate
+from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.runtime import order
 
 LabelMode = Literal["soft", "hard", "uniform"]

@@ -21,7 +21,7 @@ NETWORKS: dict[str, type[nn.Module]] = {
 def build_network(name: str, num_classes: int, depth: int = 0, width: int = 0) -> nn.Module:
     """A depth or width of 0 is the network's published one."""
     if name not in NETWORKS:
-        raise unknown_choice("net", name, NETWORKS)
+        raise unknown_choice("net", name, [*NETWORKS, "MODULE:NAME"])
     network = NETWORKS[name]
     if depth and not hasattr(network, "depth"):
         raise UserError(f"The {name} network has a fixed depth. Leave model.depth at 0.")

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -39,6 +39,7 @@ class Layers:
       axis_name: The device axis that those statistics span.
       dropout_keys: One key for each row, or a single one in an array for a mask that rows share.
       site: Called by the network with its activations at each mixing site.
+      key: For any other draw that a network makes in training. It is the same on every device.
     """
 
     members: int = 1
@@ -48,6 +49,7 @@ class Layers:
     dropout_rate: float = 0.0
     dropout_keys: jax.Array | None = None
     site: Callable[[int, jax.Array], jax.Array] = _unchanged
+    key: jax.Array | None = None
     _dropouts: Iterator[int] = dataclasses.field(default_factory=itertools.count, init=False)
 
     def conv(
@@ -69,12 +71,21 @@ class Layers:
     def dropout(self, x: jax.Array) -> jax.Array:
         if self.dropout_keys is None or not self.dropout_rate:
             return x
-        layer, keep = next(self._dropouts), 1 - self.dropout_rate
-        flat = (math.prod(x.shape[1:]),)  # Drawn flat, it compiles several times faster.
+        return x * self.mask(self.dropout_rate, x.shape[1:]).astype(x.dtype)
+
+    def mask(self, rate: float, row_shape: Sequence[int], offset: Any = 0) -> jax.Array:
+        """Dropout's factors for one layer, with a row for each of `dropout_keys`."""
+        assert self.dropout_keys is not None
+        layer = next(self._dropouts) + offset
+        flat = (math.prod(row_shape),)  # Drawn flat, it compiles several times faster.
         kept = jax.vmap(
-            lambda key: jax.random.bernoulli(jax.random.fold_in(key, layer), keep, flat)
+            lambda key: jax.random.bernoulli(jax.random.fold_in(key, layer), 1 - rate, flat)
         )(self.dropout_keys)
-        return x * (kept.reshape(-1, *x.shape[1:]) / keep).astype(x.dtype)
+        return kept.reshape(-1, *row_shape) / (1 - rate)
+
+    def has_masked(self) -> bool:
+        """After a forward pass: whether it used dropout."""
+        return next(self._dropouts) > 0
 
     def _for_members(self, layer: Callable[..., Conv | nn.Dense], bias: bool) -> nn.Module:
         if self.members == 1:

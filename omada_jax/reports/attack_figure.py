@@ -1,22 +1,19 @@
 """Pictures of the generator at work: attack paths (OMADA's Figure 1), reconstructions, samples."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
+from omada_jax.omada.attack.explore import Exploration, Trail
 from omada_jax.reports.drawing import BLUE, ORANGE, png
-
-if TYPE_CHECKING:
-    from omada_jax.attack.explore import Exploration, Trail
 
 _CLASSES_SHOWN = 5
 
 
-def paths_figure(explorations: Sequence["Exploration"]) -> bytes:
+def paths_figure(explorations: Sequence[Exploration]) -> bytes:
     """For each path: the latent map, the decoded strip with its labels, and Mixup beside it."""
     figure = Figure(figsize=(12.5, 2.6 * len(explorations)), layout="constrained")
     rows = figure.subfigures(len(explorations), 1, squeeze=False)[:, 0]
@@ -34,7 +31,7 @@ def paths_figure(explorations: Sequence["Exploration"]) -> bytes:
     return png(figure)
 
 
-def draw_map(axes: Axes, found: "Exploration") -> None:
+def draw_map(axes: Axes, found: Exploration) -> None:
     """Training codes by class, with both paths. A ring marks the start."""
     x, y = found.map_positions.T
     for role, label, colour in (
@@ -93,8 +90,8 @@ def class_label(class_names: Sequence[str], label: int) -> str:
 
 def _draw_trail(
     figure: SubFigure,
-    found: "Exploration",
-    trail: "Trail",
+    found: Exploration,
+    trail: Trail,
     classes: list[int],
     title: str,
     colour: str,

@@ -1,1 +1,1 @@
-"""What every phase runs on: devices, files, checkpoints and the training loop."""
+"""What every phase runs on: devices, hosts and the training loop."""

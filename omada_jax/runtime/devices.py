@@ -15,6 +15,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from omada_jax.errors import UserError
+from omada_jax.runtime import host
 
 AXIS = "devices"
 Tree = Any
@@ -80,6 +81,7 @@ def parallel(
     function: Callable[..., Any], donate_first: bool = False, kind: Kind = "convolutional"
 ) -> Callable[..., Any]:
     """Compiles `function` to run on every device, over the leading axis of its arguments."""
+    host.use_compilation_cache()
     donated = (0,) if donate_first else ()
     if _compiler_options(kind) and jax.process_count() == 1:
         # pmap takes no compiler options, but a jit around it does.
@@ -161,13 +163,18 @@ class RowMap:
     """Applies `function(shared, *rows)` to any number of rows, on all devices.
 
     The last batch is padded, so there is one compilation and each row is counted once. `shared`
-    is a replicated tree. Every host gets the whole result, as NumPy arrays.
+    is a replicated tree. Every host gets the whole result, as NumPy arrays. If it `shrinks`, fewer
+    rows than a batch are padded only to a power of two.
     """
 
     def __init__(
-        self, function: Callable[..., Tree], batch_size: int, kind: Kind = "convolutional"
+        self,
+        function: Callable[..., Tree],
+        batch_size: int,
+        kind: Kind = "convolutional",
+        shrinks: bool = False,
     ):
-        self._per_device = -(-batch_size // jax.device_count())
+        self._per_device, self._shrinks = -(-batch_size // jax.device_count()), shrinks
 
         def map_rows(shared: Tree, *rows: jax.Array) -> Tree:
             return jax.tree.map(global_rows, function(shared, *rows))
@@ -183,17 +190,19 @@ class RowMap:
         return lambda: _join(unreplicate(parts), len(arrays[0]))
 
     def _parts(self, shared: Tree, arrays: Sequence[Any]) -> Iterator[Tree]:
-        size = self._per_device * jax.device_count()
-        for start in range(0, len(arrays[0]), size):
-            rows = [self._shard(np.asarray(array[start : start + size])) for array in arrays]
+        per_device, total = self._per_device, len(arrays[0])
+        if self._shrinks:
+            per_device = min(per_device, 1 << ((total - 1) // jax.device_count()).bit_length())
+        size = per_device * jax.device_count()
+        for start in range(0, total, size):
+            rows = [_shard(np.asarray(array[start : start + size]), per_device) for array in arrays]
             yield self._mapped(shared, *rows)
 
-    def _shard(self, rows: np.ndarray) -> np.ndarray:
-        missing = self._per_device * jax.device_count() - len(rows)
-        if missing:
-            rows = np.concatenate([rows, np.repeat(rows[-1:], missing, axis=0)])
-        by_host = rows.reshape(jax.process_count(), -1, self._per_device, *rows.shape[1:])
-        return by_host[jax.process_index()]
+
+def _shard(rows: np.ndarray, per_device: int) -> np.ndarray:
+    if missing := per_device * jax.device_count() - len(rows):
+        rows = np.concatenate([rows, np.repeat(rows[-1:], missing, axis=0)])
+    return rows.reshape(jax.process_count(), -1, per_device, *rows.shape[1:])[jax.process_index()]
 
 
 def _join(parts: list[Tree], total: int) -> Tree:

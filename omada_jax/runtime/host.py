@@ -6,6 +6,7 @@ import os
 import platform
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
@@ -31,3 +32,4 @@ def use_compilation_cache() -> None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         jax.config.update("jax_compilation_cache_dir", os.path.join(home, "omada-jax", "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        compilation_cache.reset_cache()  # A notebook may have compiled without one already.

@@ -16,9 +16,10 @@ import numpy as np
 from etils import epath
 
 from omada_jax.errors import Stopped, UserError
-from omada_jax.runtime import checkpoints, devices, files
+from omada_jax.runtime import devices
 from omada_jax.runtime.clerk import Clerk
 from omada_jax.runtime.monitor import Monitor
+from omada_jax.storage import checkpoints, files
 
 _logger = logging.getLogger(__name__)
 # The loop runs this far ahead of the devices, so that they always have work queued.

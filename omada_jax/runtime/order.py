@@ -3,7 +3,8 @@
 import functools
 
 import numpy as np
-from ml_collections import ConfigDict
+
+from omada_jax.settings import TrainSettings
 
 
 def steps_per_epoch(train_examples: int, batch_size: int) -> int:
@@ -11,7 +12,7 @@ def steps_per_epoch(train_examples: int, batch_size: int) -> int:
     return -(-train_examples // batch_size)
 
 
-def classifier_steps(train: ConfigDict, train_examples: int) -> int:
+def classifier_steps(train: TrainSettings, train_examples: int) -> int:
     """All the steps that a config's `train` section asks for."""
     return train.epochs * steps_per_epoch(train_examples, train.batch_size)
 

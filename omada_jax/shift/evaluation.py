@@ -9,33 +9,26 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from omada_jax._moved import former_names
 from omada_jax.errors import UserError
+from omada_jax.settings import ShiftSettings
 from omada_jax.shift.corruptions import CORRUPTIONS, SEVERITIES
 from omada_jax.shift.sources import TFDS_SOURCE, Reader, open_source
 
 if TYPE_CHECKING:
     from omada_jax.data import Dataset
 
-__all__ = ["check_source", "default_config", "evaluate_shift"]
+__all__ = ["check_source", "evaluate_shift"]
+__getattr__ = former_names(__name__)
 
 logger = logging.getLogger(__name__)
 
 _METRICS = ("accuracy", "ece")
 
 
-def default_config() -> ConfigDict:
-    """The `shift` section of a config."""
-    config = ConfigDict()
-    # "" (off), "computed", "tfds:cifar10_corrupted", or a folder of the published .npy files.
-    config.source = ""
-    config.examples = 0  # Images in each of the 75 sets; 0 is all.
-    return config
-
-
-def check_source(config: ConfigDict, dataset: Dataset, tfds_dir: str = "") -> None:
+def check_source(config: ShiftSettings, dataset: Dataset, tfds_dir: str = "") -> None:
     """Raises `UserError` now if `evaluate_shift` would fail after training."""
     if not config.source:
         return
@@ -48,7 +41,7 @@ def check_source(config: ConfigDict, dataset: Dataset, tfds_dir: str = "") -> No
 
 
 def evaluate_shift(
-    config: ConfigDict,
+    config: ShiftSettings,
     dataset: Dataset,
     measure_images: Callable[[np.ndarray, np.ndarray], Mapping[str, Any]],
     tfds_dir: str = "",
@@ -76,7 +69,7 @@ def evaluate_shift(
     return {"source": config.source, "n": len(labels), **means, "corruptions": results}
 
 
-def _open(config: ConfigDict, dataset: Dataset, tfds_dir: str) -> Reader:
+def _open(config: ShiftSettings, dataset: Dataset, tfds_dir: str) -> Reader:
     if not isinstance(config.examples, Integral) or config.examples < 0:
         raise UserError(
             f"shift.examples is {config.examples!r}. Give a number of images, or 0 for all."

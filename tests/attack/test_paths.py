@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from omada_jax.attack import paths
+from omada_jax.omada.attack import paths
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(6, 4)).astype(np.float32)

@@ -14,11 +14,14 @@ from etils import epath
 import omada_jax
 from omada_jax.bundle import onnx_graph, onnx_models, onnx_rules, onnx_tracing, stablehlo
 from omada_jax.errors import UserError
-from omada_jax.generator.networks import Architecture, Autoencoder
-from omada_jax.generator.trained import Generator
 from omada_jax.networks import NETWORKS
 from omada_jax.networks.layers import Layers
-from omada_jax.runtime import devices, files
+from omada_jax.omada.generator.networks import Architecture, Autoencoder
+from omada_jax.omada.generator.trained import Generator
+from omada_jax.runtime import devices
+from omada_jax.storage import files
+
+pytestmark = pytest.mark.slow
 
 IMAGES = np.random.default_rng(1).integers(0, 256, (5, 9, 7, 3), np.uint8)
 DROPOUT = {"dropout_rate": 0.3, "passes": 3}

@@ -16,6 +16,8 @@ from omada_jax.bundle import folder, writing
 from omada_jax.commands import main
 from omada_jax.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_JAX = """
 import sys
 sys.modules["jax"] = sys.modules["omada_jax"] = None
@@ -152,3 +154,13 @@ def test_two_exports_to_one_folder_do_not_mix(run, tmp_path):
         with pytest.raises(UserError, match="Another export"):
             export_set(run, tmp_path)
     assert set(contents(tmp_path)) == {"bundle.json", "weights.npz"}
+
+
+def test_a_file_that_the_user_saved_over_one_of_ours_is_kept(run, stored):
+    (stored / "notes").mkdir()
+    for content in (b"quantised", b"pruned"):
+        (stored / "model.onnx").write_bytes(content)
+        omada_jax.export(run, stored)
+    found = contents(stored)
+    assert (found["edited-1-model.onnx"], found["edited-2-model.onnx"]) == (b"quantised", b"pruned")
+    assert "notes" in found and len(found["model.onnx"]) > 1000

@@ -15,9 +15,11 @@ from omada_jax.comparison.study import studies_of_table
 from omada_jax.evaluation import Predictions, summarise
 from omada_jax.reports import comparison_tables as tables
 from omada_jax.reports.comparison_page import render_comparison
-from omada_jax.runtime import files
-from omada_jax.workdir import lock
+from omada_jax.runs.workdir import lock
+from omada_jax.storage import files
 from tests.support import TINY, logits_of, tiny_config
+
+pytestmark = pytest.mark.slow
 
 DEEP = "camixup+ensemble=deep"
 

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from omada_jax import data
+from omada_jax.config import default_config
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def configure(tmp_path):
     """Makes a data config whose cache is this test's own."""
 
     def configure(source, **settings):
-        config = data.default_config()
+        config = default_config().data
         config.update({"source": str(source), "cache_dir": str(tmp_path / ".cache"), **settings})
         return config
 

@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import tarfile
 
@@ -28,6 +29,8 @@ DownloadManager._register_or_validate_checksums = lambda *args, **kwargs: None
 """
 HIDE_TENSORFLOW = """
 from importlib.machinery import PathFinder
+
+pytestmark = pytest.mark.slow
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *rest: None if name == "tensorflow" else find(name, *rest)
 """
@@ -129,3 +132,12 @@ def test_a_misspelt_name(load, in_children):
     in_children(HIDE_TENSORFLOW)
     with pytest.raises(UserError, match="Did you mean 'svhn_cropped'"):
         load("tfds:svhn_croped")
+
+
+def test_the_private_names_that_we_set_exist():
+    """Setting a name that TFDS no longer reads would fail silently."""
+    script = (
+        "from omada_jax.data.tfds_export import downloader, gcs_utils;"
+        "downloader.MAX_RETRIES, gcs_utils._is_gcs_disabled"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

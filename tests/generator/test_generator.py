@@ -9,19 +9,21 @@ from scipy import spatial
 from sklearn.linear_model import LogisticRegression
 
 from omada_jax import data
-from omada_jax.attack import omada_set
-from omada_jax.attack.explore import Explorer
 from omada_jax.config import default_config
 from omada_jax.errors import UserError
-from omada_jax.generator import spectral_norm
-from omada_jax.generator.diffaugment import diffaugment
-from omada_jax.generator.networks import Architecture, Autoencoder, Discriminator, Scores
-from omada_jax.generator.quality import assess
-from omada_jax.generator.task import GeneratorTask, adversarial_loss, discriminator_loss
-from omada_jax.generator.trained import Generator
 from omada_jax.networks.layers import Layers
+from omada_jax.omada.attack import omada_set
+from omada_jax.omada.attack.explore import Explorer
+from omada_jax.omada.generator import spectral_norm
+from omada_jax.omada.generator.diffaugment import diffaugment
+from omada_jax.omada.generator.networks import Architecture, Autoencoder, Discriminator, Scores
+from omada_jax.omada.generator.quality import assess
+from omada_jax.omada.generator.task import GeneratorTask, adversarial_loss, discriminator_loss
+from omada_jax.omada.generator.trained import Generator
 from omada_jax.runtime import devices
 from tests.support import compilations, run_loop, tiny_config
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,10 @@ from tests.support import (
     train_in_memory,
 )
 
-CASES = list(itertools.product(METHODS, ENSEMBLES))
+CASES = [
+    pytest.param(*case, marks=[] if case == ("camixup", "deep") else pytest.mark.slow)
+    for case in itertools.product(METHODS, ENSEMBLES)
+]
 
 
 def task_for(method, ensemble):

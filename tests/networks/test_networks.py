@@ -10,6 +10,8 @@ from omada_jax.networks import NETWORKS, build_network, convolution, pooling
 from omada_jax.networks.layers import MIXING_SITES, Layers, RankOne
 from omada_jax.networks.normalisation import BatchNorm
 
+pytestmark = pytest.mark.slow
+
 NARROW = {"small": (0, 2), "wrn": (10, 1), "densenet": (10, 2), "vgg": (0, 1), "resnext": (11, 1)}
 
 

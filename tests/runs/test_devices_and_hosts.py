@@ -7,8 +7,10 @@ import time
 import numpy as np
 import pytest
 
-from omada_jax.runtime import checkpoints, files
+from omada_jax.storage import checkpoints, files
 from tests.support import finish, logits_of, start
+
+pytestmark = pytest.mark.slow
 
 # Adam turns the rounding error of a zero gradient into a whole step. So the generator barely
 # moves here, and its gradients are compared in place of its weights.

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import finish, start
 
+pytestmark = pytest.mark.slow
+
 # Saving at every step makes most kills land during a save.
 FLAGS = ("--config.runtime.checkpoint_seconds=0",)
 # Each kill comes a random time after a new file of this pattern appears: at most so many seconds.

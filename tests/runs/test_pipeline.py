@@ -16,9 +16,11 @@ import omada_jax
 from omada_jax.classifier.trained import Classifier
 from omada_jax.commands import main
 from omada_jax.data import Split
-from omada_jax.runtime import files
-from omada_jax.workdir import lock
+from omada_jax.runs.workdir import lock
+from omada_jax.storage import files
 from tests.support import TINY, assert_trees_equal, logits_of, tiny_config
+
+pytestmark = pytest.mark.slow
 
 
 def train(choices, workdir, *flags):

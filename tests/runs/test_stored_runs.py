@@ -11,6 +11,8 @@ import omada_jax
 from omada_jax.config.loading import with_defaults
 from tests.support import logits_of
 
+pytestmark = pytest.mark.slow
+
 STORED = sorted(Path(__file__).with_name("stored").iterdir())
 
 

@@ -11,7 +11,8 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from omada_jax.errors import UserError
-from omada_jax.runtime import artefacts, checkpoints, devices, files, loop
+from omada_jax.runtime import devices, loop
+from omada_jax.storage import artefacts, checkpoints, files
 from tests.support import run_loop
 
 

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from omada_jax.config import default_config
 from omada_jax.data import Split, tfds_source
 from omada_jax.errors import UserError
-from omada_jax.shift import CORRUPTIONS, check_source, corrupt, default_config, evaluate_shift
+from omada_jax.shift import CORRUPTIONS, check_source, corrupt, evaluate_shift
 
 TFDS = "tfds:cifar10_corrupted"
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -27,7 +28,7 @@ def make_dataset(shape=(4, 5, 3), class_names=CIFAR10, labels=LABELS):
 
 
 def make_config(source, examples=0):
-    config = default_config()
+    config = default_config().shift
     config.source, config.examples = str(source), examples
     return config
 
@@ -60,9 +61,9 @@ def folder(tmp_path):
 
 
 def test_it_is_off_by_default():
-    check_source(default_config(), make_dataset())
+    check_source(default_config().shift, make_dataset())
     with pytest.raises(UserError, match="empty"):
-        evaluate_shift(default_config(), make_dataset(), read_marks)
+        evaluate_shift(default_config().shift, make_dataset(), read_marks)
 
 
 def test_computed_sets_are_labelled_and_held_one_at_a_time(monkeypatch):

@@ -1,0 +1,138 @@
+"""The OMADA set: images of the points on attack paths, with soft labels."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import numpy as np
+from scipy import special
+
+from omada_jax.data import Split
+from omada_jax.omada.attack import paths
+from omada_jax.omada.attack.rendering import RENDERERS, Points
+from omada_jax.omada.generator.trained import Generator
+from omada_jax.runtime import devices, order
+from omada_jax.runtime.monitor import progress_bar
+from omada_jax.settings import AttackSettings
+
+_PATHS_PER_DEVICE = 4096
+_RENDERED_AT_ONCE = 1024
+_AMBIGUOUS_BELOW = 0.9
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OmadaSet:
+    images: np.ndarray  # uint8 NHWC.
+    soft_labels: np.ndarray  # float32 [images, classes].
+    sources: np.ndarray  # The training row that each image's path began at.
+    steps: np.ndarray  # How far along that path the image lies.
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __repr__(self) -> str:
+        return f"OmadaSet: {len(self):,} softly labelled images of {self.images.shape[1:]}"
+
+
+def set_size(config: AttackSettings, train_examples: int) -> int:
+    return config.set_size or config.samples_per_path * train_examples
+
+
+def chunk_paths(count: int) -> int:
+    """How many of `count` paths are walked at once. Chunks are equal, so little is padding."""
+    return -(-count // -(-count // (_PATHS_PER_DEVICE * jax.device_count())))
+
+
+class Attack:
+    """`relabel` gives probabilities for images, in place of the latent classifier's."""
+
+    def __init__(
+        self,
+        config: AttackSettings,
+        sampler: str,
+        generator: Generator,
+        train: Split,
+        relabel: Callable[[np.ndarray], np.ndarray] | None = None,
+    ):
+        self._config, self._sampler, self._generator = config, sampler, generator
+        self._train, self._relabel = train, relabel
+        self._size = set_size(config, len(train))
+        self._paths = -(-self._size // config.samples_per_path)
+        self._walk_all = devices.RowMap(
+            jax.vmap(self._walk, in_axes=(None, 0, 0, 0)), chunk_paths(self._paths), "dense"
+        )
+
+    def make_set(self) -> tuple[OmadaSet, dict[str, float]]:
+        """Returns a set and its statistics."""
+        config, train, size, count = self._config, self._train, self._size, self._paths
+        shape, per_path = self._generator.architecture, config.samples_per_path
+        sources = order.batch_rows((config.seed,), len(train), count, 0)
+        made = OmadaSet(
+            images=np.empty((size, *shape.image_shape), np.uint8),
+            soft_labels=np.empty((size, shape.num_classes), np.float32),
+            sources=np.repeat(sources, per_path)[:size],
+            steps=np.empty(size, np.int32),
+        )
+        rng, chunk = np.random.default_rng(config.seed), chunk_paths(count)
+        arrived, square_sum = 0, 0.0
+        with progress_bar("attack", count, unit="path") as bar:
+            for first in range(0, count, chunk):
+                rows = sources[first : first + chunk]
+                numbers = np.arange(first, first + len(rows), dtype=np.uint32)
+                starts = self._encode(rows)
+                latents, steps, others, reached = self._walk_all(
+                    self._generator.replicated, numbers, starts, train.labels[rows]
+                )
+                z = latents.reshape(-1, shape.latent_size)[: size - first * per_path]
+                for part in _batches(len(z)):
+                    path, filled = part // per_path, first * per_path + part
+                    probs = self._generator.classify(z[part])
+                    points = Points(z[part], probs, starts[path], rows[path], others[path])
+                    images = RENDERERS[config.images](points, self._generator, train, rng)
+                    chex.assert_shape(images, (len(part), *shape.image_shape))
+                    made.images[filled] = images
+                    made.soft_labels[filled] = self._relabel(images) if self._relabel else probs
+                    made.steps[filled] = steps.ravel()[part]
+                arrived += int(reached.sum())
+                square_sum += float(np.mean(z**2, axis=-1).sum())
+                bar.update(len(rows))
+        return made, {
+            "size": size,
+            "ambiguous": float(np.mean(made.soft_labels.max(axis=-1) < _AMBIGUOUS_BELOW)),
+            "mean_entropy": float(special.entr(made.soft_labels).sum(axis=-1).mean()),
+            "latent_rms": float(np.sqrt(square_sum / size)),
+            "reached_target": arrived / count,
+        }
+
+    def _encode(self, rows: np.ndarray) -> np.ndarray:
+        images = self._train.images
+        return np.concatenate(
+            [self._generator.encode(images[rows[p]]) for p in _batches(len(rows))]
+        )
+
+    def _walk(self, variables: Any, number: jax.Array, start: jax.Array, label: jax.Array) -> Any:
+        config, classes = self._config, self._generator.architecture.num_classes
+        target_key, sample_key = jax.random.split(
+            jax.random.fold_in(jax.random.key(config.seed), number)
+        )
+        classifier = functools.partial(self._generator.pure_logits, variables)
+        target = paths.draw_target(target_key, label, classes, config.boundary_fraction)
+        chosen = paths.sample(
+            sample_key,
+            classifier,
+            start,
+            target,
+            config.steps,
+            config.step_size,
+            self._sampler,
+            config.samples_per_path,
+        )
+        arrived = paths.has_arrived(jax.nn.log_softmax(classifier(chosen.end)), target)
+        return chosen.latents, chosen.steps, target.at[label].set(0).argmax(), arrived
+
+
+def _batches(count: int) -> list[np.ndarray]:
+    return np.split(np.arange(count), range(_RENDERED_AT_ONCE, count, _RENDERED_AT_ONCE))

@@ -1,0 +1,48 @@
+"""From points on attack paths to uint8 images: the values of `attack.images`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from omada_jax.data import Split
+from omada_jax.omada.generator.trained import Generator
+
+
+class Points(NamedTuple):
+    codes: np.ndarray
+    probs: np.ndarray  # The latent classifier's, at each code.
+    starts: np.ndarray  # The code that each point's path began at.
+    sources: np.ndarray  # That code's row in the training split.
+    others: np.ndarray  # The class that the path leads towards.
+
+
+def _decoded(points: Points, generator: Generator, *_: object) -> np.ndarray:
+    return generator.decode(points.codes)
+
+
+def _difference(points: Points, generator: Generator, train: Split, *_: object) -> np.ndarray:
+    """The real image plus what the path changed in the decoded one, so that it keeps its detail."""
+    starts, of_point = np.unique(points.starts, axis=0, return_inverse=True)
+    change = generator.decode(points.codes).astype(np.int16) - generator.decode(starts)[of_point]
+    return np.clip(train.images[points.sources] + change, 0, 255).astype(np.uint8)
+
+
+def _blend(points: Points, _: Generator, train: Split, rng: np.random.Generator) -> np.ndarray:
+    """The control: the source and a real image of the other class, in the label's proportions."""
+    partners = points.sources.copy()  # For a class with no training image.
+    for other in np.intersect1d(points.others, train.labels):
+        wanted = points.others == other
+        partners[wanted] = rng.choice(np.flatnonzero(train.labels == other), wanted.sum())
+    each = np.arange(len(partners))
+    own, other = points.probs[each, train.labels[points.sources]], points.probs[each, points.others]
+    share = (other / np.maximum(own + other, 1e-30))[:, None, None, None]
+    blended = (1 - share) * train.images[points.sources] + share * train.images[partners]
+    return blended.round().astype(np.uint8)
+
+
+RENDERERS: dict[str, Callable[[Points, Generator, Split, np.random.Generator], np.ndarray]] = {
+    "decoded": _decoded,
+    "difference": _difference,
+    "blend": _blend,
+}

@@ -1,0 +1,149 @@
+"""What a config takes from outside the package: a network, a stage and starting weights."""
+
+import dataclasses
+import functools
+import inspect
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+from etils import epath
+from ml_collections import ConfigDict
+
+from omada_jax.classifier import probe
+from omada_jax.classifier.model import Inputs, Model
+from omada_jax.config import modules
+from omada_jax.errors import UserError
+from omada_jax.methods import Augmentation, find_method
+from omada_jax.methods.own import FunctionStage
+from omada_jax.networks.own import OwnNetwork
+from omada_jax.runs import start
+from omada_jax.runs.identity import Record
+from omada_jax.settings import Settings
+from omada_jax.storage import files
+
+NETWORK, STAGE = "model.net", "augment.own"
+_SOURCE_COPY = "own_source"
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Parts:
+    """Read once, so that an edit in mid-run cannot put new code under an old name."""
+
+    code: Mapping[str, modules.Code] = dataclasses.field(default_factory=dict)
+    loaded: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    weights: start.Start | None = None
+
+    @classmethod
+    def of(cls, config: ConfigDict, run: epath.Path | None = None) -> "Parts":
+        code = modules.named_in(config)
+        weights = start.read(config.model.init_from, run) if config.model.init_from else None
+        return cls(code, {key: each.load() for key, each in code.items()}, weights)
+
+    @classmethod
+    def network_of(cls, run: epath.Path, record: Record) -> "Parts":
+        """The code that a stored run's weights belong to. No other version is imported."""
+        if not (entry := record.get("parts", {}).get(NETWORK)):
+            return cls()
+        spec, state = record["config"]["model"]["net"], "cannot be found"
+        for code in modules.versions(NETWORK, spec, [entry["folder"]]):
+            if code.digest == entry["digest"]:
+                return cls({NETWORK: code}, {NETWORK: code.load()})
+            state = "has changed since"
+        raise UserError(
+            f"{run} was trained with {NETWORK}={spec}, whose source {state}. The run keeps a "
+            f"copy in {run / _SOURCE_COPY}: work from that folder, or put its files back."
+        )
+
+    @property
+    def entries(self) -> dict[str, Any]:
+        """The `parts` of a run's record."""
+        entries: dict[str, Any] = {
+            key: {"digest": code.digest, "folder": os.fspath(code.folder)}
+            for key, code in self.code.items()
+        }
+        return entries | ({start.KEY: self.weights.entry} if self.weights else {})
+
+    @property
+    def contents(self) -> dict[str, str]:
+        return {key: entry["digest"] for key, entry in self.entries.items()}
+
+    def keep_in(self, run: epath.Path) -> None:
+        for code in self.code.values():
+            for path, text in code.sources.items():
+                if not (copy := run / _SOURCE_COPY / path).exists():
+                    files.write_bytes(copy, text.encode("utf-8", "surrogateescape"))
+        if self.weights and not (run / start.COPY).exists():
+            files.write_arrays(run / start.COPY, self.weights.arrays)
+
+    def model(self, settings: Settings, inputs: Inputs) -> Model:
+        if NETWORK not in self.code:
+            return Model.from_config(settings, inputs)
+        with self.code[NETWORK].blamed_for("cannot be built"):
+            network = _network(self.loaded[NETWORK], settings, inputs.num_classes)
+        return Model.from_config(settings, inputs, network)
+
+    def stage(self, settings: Settings, num_classes: int) -> Augmentation | None:
+        if STAGE not in self.code:
+            return None
+        with self.code[STAGE].blamed_for("cannot be used"):
+            return _stage(self.loaded[STAGE], {**settings.own, "num_classes": num_classes})
+
+    def check(self, settings: Settings, model: Model) -> None:
+        """Traces the user's code as training will, so that its faults show before any work."""
+        mixes_hidden = find_method(settings.method).mixes_hidden
+        if stage := self.stage(settings, model.inputs.num_classes):
+            with self.code[STAGE].blamed_for("cannot be used"):
+                batch = probe.check_stage(stage, model.inputs, settings.train.batch_size)
+            mixes_hidden |= batch.hidden_site is not None
+        if NETWORK in self.code:
+            with self.code[NETWORK].blamed_for("cannot be used"):
+                probe.check_network(model, mixes_hidden)
+
+
+def _network(kind: Any, settings: Settings, num_classes: int) -> OwnNetwork:
+    if not (inspect.isclass(kind) and issubclass(kind, nn.Module)):
+        raise UserError("It must be a subclass of flax.linen.Module, and not an instance of one.")
+    if "num_classes" not in modules.parameters(kind):
+        raise UserError("It needs a field `num_classes: int`.")
+    arguments = list(modules.parameters(getattr(kind, "__call__", None)))[2:]  # noqa: B004
+    if not {"train", "layers"} & set(arguments):
+        raise UserError(
+            "It needs `__call__(self, images, train: bool)` or `__call__(self, images, layers)`."
+        )
+    sizes = {name: settings.model[name] for name in ("depth", "width") if settings.model[name]}
+    for name in sizes.keys() - modules.parameters(kind).keys():
+        _warn_once(f"{settings.model.net} has no field `{name}`, so model.{name} has no effect.")
+    values = {**sizes, **settings.own, "num_classes": num_classes}
+    return OwnNetwork(_given(kind, values)(), takes_layers="layers" in arguments)
+
+
+def _stage(part: Any, values: Mapping[str, Any]) -> Augmentation:
+    if inspect.isclass(part) and issubclass(part, Augmentation):
+        return _given(part, values)()
+    if isinstance(part, Augmentation):
+        return part
+    wanted = "It must be a function (key, images, targets) -> (images, targets), or an Augmentation"
+    if not callable(part) or inspect.isclass(part):
+        raise UserError(f"{wanted}.")
+    function = _given(part, values, positional=3)
+    try:
+        inspect.signature(function).bind("key", "images", "targets")
+    except TypeError as error:
+        raise UserError(
+            f"{wanted}, but its signature is {inspect.signature(part)}: {error}. Further "
+            "arguments come from the config's own.* keys."
+        ) from None
+    return FunctionStage(function)
+
+
+def _given(part: Any, values: Mapping[str, Any], positional: int = 0) -> Any:
+    """Fills the parameters that have a value of their name."""
+    names = list(modules.parameters(part))[positional:]
+    return functools.partial(part, **{name: values[name] for name in names if name in values})
+
+
+_warn_once = functools.cache(_logger.warning)

@@ -1,0 +1,192 @@
+"""What a config will do, worked out and checked before anything is trained or written."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from omada_jax import data, shift
+from omada_jax.classifier.model import Inputs, Model
+from omada_jax.classifier.task import ClassifierTask
+from omada_jax.config.checks import check_config
+from omada_jax.config.defaults import freeze
+from omada_jax.config.loading import with_defaults
+from omada_jax.errors import UserError
+from omada_jax.methods import Ingredients, build_augmentations, find_method
+from omada_jax.omada.attack.omada_set import set_size
+from omada_jax.omada.generator.task import GeneratorTask
+from omada_jax.runs import identity, workdir
+from omada_jax.runs.parts import Parts
+from omada_jax.runtime import devices, host, loop
+from omada_jax.runtime.order import steps_per_epoch
+from omada_jax.settings import Settings
+from omada_jax.storage import files
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: ConfigDict
+    workdir: epath.Path
+    dataset: data.Dataset
+    ood_images: np.ndarray | None
+    model: Model
+    record: identity.Record
+    parts: Parts = dataclasses.field(default_factory=Parts)
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return freeze(self.config)
+
+    @property
+    def phases(self) -> list[str]:
+        """Those that the method needs before its classifier."""
+        return identity.phases_before("classifier", self.config)
+
+    @property
+    def sampler(self) -> str | None:
+        """The sampler of the OMADA set, or None if the method needs no set."""
+        return find_method(self.config.method).sampler
+
+    @property
+    def loop_settings(self) -> loop.Settings:
+        return loop.Settings(self.workdir, self.config.runtime.checkpoint_seconds)
+
+    @property
+    def generator_recipe(self) -> dict[str, Any]:
+        return identity.recipe("generator", self.record)
+
+    @property
+    def set_recipe(self) -> dict[str, Any]:
+        return identity.recipe("set", self.record)
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        with workdir.claim(self.workdir, self.record):
+            if devices.is_main_host():
+                self.parts.keep_in(self.workdir)
+            yield
+
+    def generator_task(self) -> GeneratorTask:
+        dataset, dtype = self.dataset, devices.compute_dtype(self.settings.precision)
+        return GeneratorTask(self.settings.generator, dataset.train, dataset.num_classes, dtype)
+
+    def classifier_task(self, **made: Any) -> ClassifierTask:
+        """`made` are the `Ingredients` that earlier phases gave."""
+        settings, dataset, start = self.settings, self.dataset, self.parts.weights
+        own = self.parts.stage(settings, dataset.num_classes) if settings.augment.own else None
+        stages = build_augmentations(Ingredients(settings, dataset, own=own, **made))
+        weights = start.weights_for(self.model, dataset.class_names) if start else ()
+        return ClassifierTask(settings, dataset, self.model, stages, weights)
+
+    def describe(self) -> str:
+        config, dataset, train = self.settings, self.dataset, self.settings.train
+        counts = ", ".join(f"{n:,} {name}" for name, n in self.record["dataset"]["counts"].items())
+        shape = "×".join(map(str, dataset.image_shape))
+        rows = [
+            ("workdir", os.fspath(self.workdir)),
+            ("devices", f"{devices.describe()}, {devices.compute_dtype(config.precision)}"),
+            ("data", f"{dataset.name}: {counts}; {dataset.num_classes} classes of {shape}"),
+            *((key, f"{code.spec}, in {code.file}") for key, code in self.parts.code.items()),
+        ]
+        if start := self.parts.weights:
+            head = "" if start.class_names == list(dataset.class_names) else ", with a new head"
+            rows.append(("start", config.model.init_from + head))
+        generator = f"{config.generator.steps:,} steps of {config.generator.batch_size} images"
+        samples = (
+            f"{set_size(config.attack, len(dataset.train)):,} images from paths of "
+            f"{config.attack.steps:,} steps, {self.sampler} sampling"
+        )
+        of_phase = {
+            "generator": ("generator", generator),
+            "teacher": ("teachers", f"{config.attack.teachers}, each trained as a baseline"),
+            "set": ("attack", samples),
+        }
+        for phase in self.phases:
+            made = any(workdir.copies(self.workdir, phase, identity.recipe(phase, self.record)))
+            title, text = of_phase[phase]
+            rows.append((title, text + " (already made)" * made))
+        ensemble = "" if config.ensemble.kind == "none" else f", {config.ensemble.kind} ensemble"
+        crop = " with crop and flip" if config.augment.standard else ""
+        steps = steps_per_epoch(len(dataset.train), train.batch_size)
+        classifier = (
+            f"{config.method}{crop}, {config.model.net}{ensemble}, "
+            f"{self.model.count_parameters():,} parameters; "
+            f"{train.epochs} epochs of {steps:,} steps of {train.batch_size} images"
+        )
+        sets = ["test"] + ["out-of-distribution"] * (self.ood_images is not None)
+        sets += [f"shift ({config.shift.source})"] * bool(config.shift.source)
+        rows += [("classifier", classifier), ("evaluation", ", ".join(sets))]
+        return "\n".join(f"{name:<11} {text}" for name, text in rows)
+
+
+def make_plan(
+    config: ConfigDict,
+    folder: epath.PathLike,
+    dataset: data.Dataset | None = None,
+    same_data_as: Plan | None = None,
+    parts: Parts | None = None,
+) -> Plan:
+    """Checks the config, the folder and the data, the quickest first. Writes nothing there.
+
+    `same_data_as` is a plan with equal `data` and `shift` sections, which spares reading them.
+    """
+    host.keep_freed_memory()
+    config, path = with_defaults(config).lock(), files.absolute(folder)
+    check_config(config)
+    workdir.check_config_matches(path, config)
+    parts = parts or Parts.of(config, path)
+    if same_data_as:
+        dataset, ood = same_data_as.dataset, same_data_as.ood_images
+    else:
+        dataset, ood = _read_data(config, dataset)
+    settings, inputs = freeze(config), Inputs.of(dataset.train.images, dataset.num_classes)
+    inputs = parts.weights.normalising(inputs) if parts.weights else inputs
+    if same_data_as:
+        facts = same_data_as.record["dataset"] | {"inputs": dataclasses.asdict(inputs)}
+        record = same_data_as.record | {"config": config.to_dict(), "dataset": facts}
+    else:
+        ood_fingerprint = "" if ood is None else data.Split(ood, np.zeros(len(ood))).fingerprint()
+        record = workdir.describe(config, dataset, inputs, ood_fingerprint)
+    record["parts"] = parts.entries
+    workdir.check_data_matches(path, record)
+    plan = Plan(config, path, dataset, ood, parts.model(settings, inputs), record, parts)
+    parts.check(settings, plan.model)
+    if parts.weights:
+        parts.weights.weights_for(plan.model, dataset.class_names)
+        if "teacher" in plan.phases and plan.model.views > 1:
+            raise UserError("Teachers are single networks, and cannot start from a BatchEnsemble.")
+    return plan
+
+
+def _read_data(
+    config: ConfigDict, dataset: data.Dataset | None
+) -> tuple[data.Dataset, np.ndarray | None]:
+    """The data set, unless it is given, and the out-of-distribution images."""
+    if config.runtime.needs_accelerator and devices.on_cpu():
+        _logger.warning(
+            "This config has the papers' sizes, and there is no GPU or TPU here: a whole run would "
+            "take weeks or months. For a run of minutes, use --config=configs/small.py with "
+            "--config.data.source=YOUR_DATA."
+        )
+    settings = freeze(config)
+    if dataset is not None:
+        config.data.source = ""
+    elif settings.data.source:
+        dataset = data.load(settings.data)
+    else:
+        raise UserError(
+            "This config needs data. Add --config.data.source= with class folders, a CSV, "
+            "an .npz file, IDX files or tfds:NAME."
+        )
+    ood = data.load_ood(settings.data, dataset)
+    shift.check_source(settings.shift, dataset, settings.data.tfds_dir)
+    return dataset, ood

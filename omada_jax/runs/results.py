@@ -1,0 +1,164 @@
+"""Evaluates a trained run, and writes its predictions, figures, report and metrics."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from omada_jax import reports, shift
+from omada_jax.classifier.model import Predictor
+from omada_jax.config.loading import flatten
+from omada_jax.evaluation import Predictions, measure, summarise
+from omada_jax.omada.attack.omada_set import OmadaSet
+from omada_jax.omada.generator.trained import Generator
+from omada_jax.reports import tables
+from omada_jax.runs.plan import Plan
+from omada_jax.runs.workdir import read_record, was_evaluated_otherwise
+from omada_jax.runtime import devices, loop
+from omada_jax.storage import files
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Prepared:
+    """What the phases before the classifier hand on. Each adds its part."""
+
+    samples: OmadaSet | None = None
+    metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    history: list[loop.Row] = dataclasses.field(default_factory=list)
+    figures: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    generator: Generator | None = None
+    teacher: Callable[[np.ndarray], np.ndarray] | None = None
+    draws: bool = True
+
+    @property
+    def ingredients(self) -> dict[str, Any]:
+        return {"omada_set": self.samples, "generator": self.generator, "teacher": self.teacher}
+
+
+def are_written(workdir: epath.Path) -> bool:
+    names = ("metrics.json", "report.html", "predictions/test.npz")
+    return all((workdir / name).exists() for name in names)
+
+
+def evaluate_and_write(
+    plan: Plan, predict: Predictor, trained: loop.Result, omada: Prepared | None
+) -> dict[str, Any]:
+    """Every host predicts, and the main one writes."""
+    config, dataset, bins = plan.settings, plan.dataset, plan.settings.evaluation.bins
+    prepared = omada or Prepared()
+    _logger.info("Evaluating.")
+    kept = {
+        "best": [copy["variables"] for copy in trained.state.host],
+        "last": [copy.variables for copy in trained.state.device],
+    }
+
+    def predictor_for(which: str) -> Any:
+        weights = [devices.replicate(variables) for variables in kept[which]]
+        return lambda images, labels, one_pass=False: Predictions(
+            predict(weights, images, one_pass), labels
+        )
+
+    chosen, test = predictor_for(config.train.checkpoint), dataset.test
+    predictions = {
+        "test": chosen(test.images, test.labels),
+        "validation": chosen(dataset.validation.images, dataset.validation.labels),
+    }
+    if plan.ood_images is not None:
+        predictions["ood"] = chosen(plan.ood_images, None)
+    metrics = summarise(**predictions, bins=bins, bootstrap=config.evaluation.bootstrap)
+
+    best_epochs = [int(copy["epoch"]) for copy in trained.state.host]
+    metrics["checkpoints"] = {"used": config.train.checkpoint, "best_epochs": best_epochs}
+    for which in kept:
+        same = which == config.train.checkpoint or min(best_epochs) == config.train.epochs
+        metrics["checkpoints"][which] = (
+            metrics["test"]
+            if same
+            else measure(predictor_for(which)(test.images, test.labels), bins)
+        )
+    if plan.model.passes:
+        metrics["one_pass"] = measure(chosen(test.images, test.labels, one_pass=True), bins)
+    if config.shift.source:
+        metrics["shift"] = shift.evaluate_shift(
+            config.shift,
+            dataset,
+            lambda images, labels: measure(chosen(images, labels), bins),
+            config.data.tfds_dir,
+        )
+    metrics.update(prepared.metrics)
+    if devices.is_main_host():
+        _write(plan, metrics, predictions, trained, prepared)
+    return metrics
+
+
+def _write(
+    plan: Plan,
+    metrics: dict[str, Any],
+    predictions: dict[str, Predictions],
+    trained: loop.Result,
+    prepared: Prepared,
+) -> None:
+    workdir, dataset, settings = plan.workdir, plan.dataset, plan.settings.evaluation
+    if was_evaluated_otherwise(workdir, plan.record):
+        # In this order, so that metrics never stand beside settings that did not give them.
+        for name in ("metrics.json", "predictions/ood.npz"):
+            (workdir / name).unlink(missing_ok=True)
+        trained_with = {"versions": read_record(workdir)["versions"]}
+        files.write_json(workdir / "config.json", plan.record | trained_with)
+    for name, made in predictions.items():
+        labels = {} if made.labels is None else {"labels": made.labels}
+        arrays = {"logits": made.logits.astype(np.float32), **labels}
+        files.write_arrays(workdir / "predictions" / f"{name}.npz", arrays)
+
+    test, history = predictions["test"], trained.history
+    figures = {
+        "reliability": reports.reliability_figure(test, metrics["temperature"], settings.bins),
+        "gap": reports.gap_figure(test, metrics["temperature"], settings.bins),
+    }
+    gate = {}
+    if "mixed" in history[0]:
+        mixed = np.array([row["mixed"] for row in history])
+        gate["gate"] = reports.gate_figure(mixed, dataset.class_names)
+    write_figures(workdir, figures | gate)
+
+    columns = [name for name in history[0] if name != "mixed"]
+    curve = tables.csv_text([columns, *([row[name] for name in columns] for row in history)])
+    files.write_bytes(workdir / "history.csv", curve.encode())
+    classes = tables.classes_csv(test, dataset.class_names)
+    files.write_bytes(workdir / "classes.csv", classes.encode("utf-8-sig"))
+    page = reports.render_report(
+        reports.ReportInputs(
+            title=f"{plan.config.method} on {dataset.name}",
+            metrics=metrics,
+            test=test,
+            validation=predictions["validation"],
+            ood=predictions.get("ood"),
+            class_names=dataset.class_names,
+            test_images=dataset.test.images,
+            test_names=dataset.test.names,
+            history=history,
+            generator_history=prepared.history,
+            figures=gate | prepared.figures,
+            settings=flatten(plan.config),
+            warnings=dataset.warnings,
+            target_error=settings.target_error,
+            bins=settings.bins,
+        )
+    )
+    files.write_bytes(workdir / "report.html", page.encode())
+    # Times stand apart, so that two equal runs have equal metrics.json files.
+    seconds = {**prepared.seconds, "classifier": trained.seconds}
+    files.write_json(workdir / "timing.json", {"devices": devices.describe(), "seconds": seconds})
+    files.write_json(workdir / "metrics.json", metrics)  # Last: it marks the run as finished.
+
+
+def write_figures(workdir: epath.Path, figures: dict[str, bytes]) -> None:
+    if devices.is_main_host():
+        for name, png in figures.items():
+            files.write_bytes(workdir / "figures" / f"{name}.png", png)

@@ -1,0 +1,116 @@
+"""A run's folder, opened for use: its metrics, classifier, generator, set and data."""
+
+import contextlib
+import os
+from typing import Any, Literal
+
+from etils import epath
+
+from omada_jax import data
+from omada_jax.classifier import task
+from omada_jax.classifier.model import Inputs
+from omada_jax.classifier.trained import Classifier
+from omada_jax.config.defaults import freeze
+from omada_jax.config.loading import with_defaults
+from omada_jax.errors import UserError, unknown_choice
+from omada_jax.evaluation import Predictions
+from omada_jax.omada.attack.omada_set import OmadaSet
+from omada_jax.omada.generator.networks import Architecture
+from omada_jax.omada.generator.trained import Generator
+from omada_jax.reports.terminal import summary_table
+from omada_jax.runs import workdir
+from omada_jax.runs.parts import Parts
+from omada_jax.storage import artefacts, files
+
+
+class Run:
+    """Reads only, so it can open a run that is still training."""
+
+    def __init__(self, folder: epath.PathLike):
+        self.workdir = files.absolute(folder)
+        self._record = workdir.read_record(self.workdir)
+        self.config = with_defaults(self._record["config"]).lock()
+        self.class_names = tuple(self._record["dataset"]["class_names"])
+        self.preprocessing = data.Preprocessing.from_dict(self._record["dataset"]["preprocessing"])
+        self._inputs = Inputs(**self._record["dataset"]["inputs"])
+
+    def __repr__(self) -> str:
+        config, dataset = self.config, self._record["dataset"]["name"]
+        title = f"Run {self.workdir}: {config.method} with {config.model.net} on {dataset}"
+        if not (self.workdir / "metrics.json").exists():
+            return f"{title}, not finished"
+        return f"{title}\n{summary_table('', self.metrics)}"
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The content of `metrics.json`."""
+        if not (self.workdir / "metrics.json").exists():
+            raise UserError(f"{self.workdir} has not finished. Run its command again to resume.")
+        return files.read_json(self.workdir / "metrics.json")
+
+    def predictions(self, split: Literal["test", "validation", "ood"] = "test") -> Predictions:
+        """Each member's stored logits, without the temperature."""
+        stored = {path.stem: path for path in sorted(self.workdir.glob("predictions/*.npz"))}
+        if self.metrics and split not in stored:
+            raise unknown_choice("split", split, stored)
+        arrays = files.read_arrays(stored[split])
+        return Predictions(arrays["logits"], arrays.get("labels"))
+
+    def classifier(self, checkpoint: Literal["best", "last"] | None = None) -> Classifier:
+        """By default, the weights and the temperature that the run's metrics describe.
+
+        The other checkpoint comes with a temperature of 1, until it is calibrated.
+        """
+        used = self.config.train.checkpoint
+        which = checkpoint or used
+        if which not in ("best", "last"):
+            raise unknown_choice("checkpoint", which, ("best", "last"))
+        temperature = self.metrics["temperature"]
+        stored = workdir.final_weights(self.workdir, self._record)
+        if stored is None:
+            raise UserError(
+                f"The final checkpoint of {self.workdir} is missing or damaged. Run its command "
+                "again to make it anew."
+            )
+        parts = Parts.network_of(self.workdir, self._record)
+        model = parts.model(freeze(self.config), self._inputs)
+        copies = task.weights_in(files.unflatten(stored.arrays), which)
+        return Classifier(
+            model,
+            [model.restore(files.flatten(copy)) for copy in copies],
+            self.preprocessing,
+            self.class_names,
+            temperature if which == used else 1.0,
+        )
+
+    def generator(self) -> Generator:
+        shape = Architecture.from_config(
+            freeze(self.config).generator, tuple(self._inputs.image_shape), self._inputs.num_classes
+        )
+        return Generator(shape, files.unflatten(self._artefact("generator", "generator").arrays))
+
+    def omada_set(self) -> OmadaSet:
+        return OmadaSet(**self._artefact("set", "OMADA set").arrays)
+
+    def dataset(self, source: epath.PathLike | None = None) -> data.Dataset:
+        """The run's splits, read again. Give `source` if the data has moved."""
+        settings = self.config.data.to_dict()
+        settings["source"] = os.fspath(source or "") or self._record["dataset"]["source"]
+        if not settings["source"]:
+            raise UserError(f"{self.workdir} was trained on arrays from Python. Use those again.")
+        dataset = data.load(settings)
+        if dataset.train.fingerprint() != self._record["dataset"]["fingerprints"]["train"]:
+            raise UserError(f"{settings['source']} does not hold the images that this run saw.")
+        return dataset
+
+    def _artefact(self, kind: str, description: str) -> artefacts.Artefact:
+        manifests = sorted(self.workdir.glob(f"artefacts/{kind}-*/manifest.json"))
+        if not manifests:
+            raise UserError(
+                f"{self.workdir} has no {description}. Only OMADA methods make one, and this "
+                f"run's method is {self.config.method}; or else it has not come that far."
+            )
+        for manifest in manifests[1:]:  # One that was damaged has been made again beside it.
+            with contextlib.suppress(UserError):
+                return artefacts.read(manifest.parent)
+        return artefacts.read(manifests[0].parent)

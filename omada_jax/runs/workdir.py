@@ -1,0 +1,226 @@
+"""A run's folder: claiming it, the record of what it holds, and finding work done beside it."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import logging
+import os
+import platform
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import filelock
+from etils import epath
+from ml_collections import ConfigDict
+
+from omada_jax.classifier.model import Inputs
+from omada_jax.classifier.task import final_checkpoint
+from omada_jax.config.defaults import freeze
+from omada_jax.config.loading import flatten, with_defaults
+from omada_jax.data import Dataset
+from omada_jax.errors import Busy, UserError
+from omada_jax.runs import identity
+from omada_jax.runtime import devices
+from omada_jax.storage import artefacts, checkpoints, files
+
+FORMAT_VERSION = 1
+_LIBRARIES = (
+    "omada-jax jax jaxlib flax optax orbax-checkpoint tensorflow-datasets ml-collections numpy chex"
+)
+_OUTPUTS = "metrics.json report.html classes.csv history.csv checkpoints predictions figures"
+_logger = logging.getLogger(__name__)
+
+
+def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> dict[str, Any]:
+    """The content of `config.json`. `ood` is the fingerprint of that set, if there is one."""
+    splits = {name: getattr(dataset, name) for name in ("train", "validation", "test")}
+    source = os.path.expanduser(config.data.source)
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES.split():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    return {
+        "format_version": FORMAT_VERSION,
+        "config": config.to_dict(),
+        "dataset": {
+            "name": dataset.name,
+            "source": os.path.abspath(source) if os.path.exists(source) else source,
+            "class_names": list(dataset.class_names),
+            "counts": {name: len(split) for name, split in splits.items()},
+            "fingerprints": {name: s.fingerprint() for name, s in splits.items()} | {"ood": ood},
+            "preprocessing": dataset.preprocessing.to_dict(),
+            "inputs": dataclasses.asdict(inputs),
+        },
+        "versions": versions,
+    }
+
+
+def default_folder(name: str, config: ConfigDict, contents: dict[str, str]) -> epath.Path:
+    """Under `runs/`, by the settings; or else the run that differs only in its evaluation."""
+
+    def trained_by(config: ConfigDict, contents: dict[str, str]) -> dict[str, Any]:
+        changed = identity.changed_settings(config, contents)
+        return {key: changed[key] for key in changed if not identity.only_evaluates(key)}
+
+    stem = f"{name}-{config.method}-"
+    folder = files.absolute(f"runs/{stem}{identity.digest(config, contents)}")
+    for run in () if folder.exists() else artefacts.neighbours(folder):
+        with contextlib.suppress(UserError, OSError):
+            if run.name[:-8] == stem:
+                record = read_record(run)
+                stored = trained_by(with_defaults(record["config"]), identity.contents_of(record))
+                if stored == trained_by(config, contents):
+                    return run
+    return folder
+
+
+def read_record(workdir: epath.Path) -> dict[str, Any]:
+    path = workdir / "config.json"
+    if not path.exists():
+        raise UserError(f"{workdir} is not a run's folder: it has no config.json.")
+    record = files.read_json(path)
+    if not isinstance(record, dict) or not {"format_version", "config", "dataset"} <= set(record):
+        raise UserError(f"{path} was not written by omada-jax. Choose another folder.")
+    files.check_format(record["format_version"], FORMAT_VERSION, path)
+    return record
+
+
+def check_config_matches(workdir: epath.Path, config: ConfigDict) -> None:
+    """Refuses a folder that holds anything but this run. Changes nothing."""
+    if workdir.exists() and not workdir.is_dir():
+        raise UserError(f"{workdir} is a file. Give --workdir a folder.")
+    if not (workdir / "config.json").exists():
+        in_the_way = [name for name in _OUTPUTS.split() if (workdir / name).exists()]
+        if in_the_way:
+            raise UserError(
+                f"{workdir} is not a run's folder, and a run would overwrite its "
+                f"{', '.join(in_the_way)}. Choose another --workdir."
+            )
+        return
+    stored, given = flatten(with_defaults(read_record(workdir)["config"])), flatten(config)
+    _refuse_differences(
+        workdir,
+        [
+            f"{key}: {stored.get(key)!r} there, {given.get(key)!r} now"
+            for key in stored | given
+            if given.get(key) != stored.get(key) and not _may_differ(key)
+        ],
+    )
+
+
+def _may_differ(key: str) -> bool:
+    by_content = key in (*identity.LOCATIONS, "model.init_from")
+    return by_content or identity.only_evaluates(key) or key.startswith("runtime.")
+
+
+def check_data_matches(workdir: epath.Path, record: dict[str, Any]) -> None:
+    """Refuses a folder that was trained with other images, code or starting weights."""
+    if not (workdir / "config.json").exists():
+        return
+    stored, differences = read_record(workdir), []
+    for split in ("train", "validation", "test"):
+        if record["dataset"]["fingerprints"][split] != stored["dataset"]["fingerprints"][split]:
+            there, now = (each["config"]["data"]["source"] for each in (stored, record))
+            differences.append(f"data.source: the {split} images of {there!r} there, {now!r} now")
+    before, after = identity.contents_of(stored), identity.contents_of(record)
+    for key in (key for key in before | after if before.get(key) != after.get(key)):
+        there, now = (flatten(each["config"]).get(key, "") for each in (stored, record))
+        change = f"{now} has changed since" if there == now else f"{there!r} there, {now!r} now"
+        differences.append(f"{key}: {change}")
+    if record["dataset"]["class_names"] != stored["dataset"]["class_names"]:
+        differences.append("the names of the classes")
+    _refuse_differences(workdir, differences)
+
+
+def was_evaluated_otherwise(workdir: epath.Path, record: dict[str, Any]) -> bool:
+    if not (workdir / "config.json").exists():
+        return False
+    stored = read_record(workdir)
+    return identity.recipe("evaluation", stored) != identity.recipe("evaluation", record)
+
+
+def _refuse_differences(workdir: epath.Path, differences: list[str]) -> None:
+    if differences:
+        listed = "".join(f"  {line}\n" for line in differences)
+        raise UserError(
+            f"{workdir} holds a run with a different config:\n{listed}"
+            "Choose another --workdir, or give the same settings to resume."
+        )
+
+
+@contextlib.contextmanager
+def lock(folder: epath.Path) -> Iterator[None]:
+    """Holds a folder, which the system frees even if the process is killed. Buckets cannot lock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as held:
+        if files.is_local(folder):
+            try:
+                held.enter_context(filelock.FileLock(str(folder / ".lock"), timeout=0))
+            except filelock.Timeout:
+                raise Busy(
+                    f"Another run is using {folder}. Wait for it, or choose another --workdir."
+                ) from None
+        yield
+
+
+def check_free(folder: epath.Path) -> None:
+    if folder.exists():
+        with lock(folder):
+            pass
+
+
+@contextlib.contextmanager
+def claim(workdir: epath.Path, record: dict[str, Any]) -> Iterator[None]:
+    """Holds the folder for one run, and writes its `config.json` if it is new."""
+    with lock(workdir) if devices.is_main_host() else contextlib.nullcontext():
+        if devices.is_main_host():
+            # Again under the lock, since another run may have come and gone meanwhile.
+            check_config_matches(workdir, with_defaults(record["config"]))
+            check_data_matches(workdir, record)
+            if not (workdir / "config.json").exists():
+                files.write_json(workdir / "config.json", record)
+        devices.wait_for_hosts("workdir claimed")
+        yield
+
+
+def copies(workdir: epath.Path, phase: str, recipe: dict[str, Any]) -> Iterator[epath.Path]:
+    """Finished artefacts for a recipe: this run's own, then those of the runs beside it."""
+    for run in (workdir, *artefacts.neighbours(workdir)):
+        with contextlib.suppress(UserError, OSError):
+            for manifest in sorted(run.glob(f"artefacts/{phase}-*/manifest.json")):
+                if manifest.parent.name == artefacts.name_for(phase, recipe) or (
+                    _migrated_recipe(manifest, phase, run) == recipe
+                ):
+                    yield manifest.parent
+
+
+def _migrated_recipe(manifest: epath.Path, phase: str, run: epath.Path) -> dict[str, Any] | None:
+    """Release 0.1.0 named artefacts by other rules. Their run's record says what they are."""
+    stored = files.read_json(manifest).get("recipe", {})
+    if "after" in stored:
+        return None
+    member = {"member": stored["member"]} if "member" in stored else {}
+    return identity.recipe(phase, read_record(run)) | member
+
+
+def obtain(
+    workdir: epath.Path, phase: str, recipe: dict[str, Any], make: Callable[[], artefacts.Artefact]
+) -> artefacts.Artefact:
+    return artefacts.obtain(workdir, phase, recipe, make, copies(workdir, phase, recipe))
+
+
+def final_weights(run: epath.Path, record: dict[str, Any]) -> checkpoints.Checkpoint | None:
+    train = freeze(with_defaults(record["config"])).train
+    return final_checkpoint(run, train, record["dataset"]["counts"]["train"])
+
+
+def trained_beside(
+    workdir: epath.Path, is_wanted: Callable[[dict[str, Any]], bool]
+) -> checkpoints.Checkpoint | None:
+    """The final checkpoint of a run beside this one whose record `is_wanted`."""
+    for run in artefacts.neighbours(workdir):
+        with contextlib.suppress(UserError, OSError):
+            if is_wanted(record := read_record(run)) and (stored := final_weights(run, record)):
+                _logger.info("Reusing the classifier of %s.", run)
+                return stored
+    return None

@@ -1,0 +1,190 @@
+"""Every config key, as the frozen dataclasses that the layers below `runs` receive.
+
+The values are the OMADA paper's, with WRN-28-10, where it gives them. A default here never changes:
+it is what a stored run without that key did. To change new runs, edit `config/recipes.py`.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Section:
+    """Reads as a section of a config does, so that code for the one works on the other."""
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True)
+class DataSettings(Section):
+    source: str = "digits"  # Or "tfds:NAME", or a path.
+    train_examples: int = 0  # Besides those held out for validation; 0 for all.
+    validation_examples: int = 1000  # At most a fifth of the training images.
+    test_examples: int = 0  # 0 for all.
+    split_seed: int = 0
+    image_size: int = 0  # 0 chooses from the data.
+    channels: int = 0  # 1 or 3; 0 chooses from the data.
+    resize: str = "crop"
+    background: str = "white"  # Behind transparent pixels, and the colour of padding.
+    ood_source: str = ""
+    tfds_dir: str = ""  # Empty for TFDS's own folder if it has the data, else the cache.
+    cache_dir: str = ""  # Empty for omada-jax under XDG_CACHE_HOME.
+
+
+@dataclass(frozen=True)
+class ShiftSettings(Section):
+    source: str = ""  # Or "computed", "tfds:cifar10_corrupted", or a folder of .npy files.
+    examples: int = 0  # Images in each of the 75 sets; 0 is all.
+
+
+@dataclass(frozen=True)
+class ModelSettings(Section):
+    net: str = "wrn"
+    depth: int = 0
+    width: int = 0
+    init_from: str = ""
+
+
+@dataclass(frozen=True)
+class EnsembleSettings(Section):
+    kind: str = "none"
+    size: int = 5
+    first_member: int = 0
+    dropout_rate: float = 0.3
+    passes: int = 15
+
+
+@dataclass(frozen=True)
+class TrainSettings(Section):
+    epochs: int = 200
+    batch_size: int = 128
+    optimiser: str = "sgd"
+    learning_rate: float = 0.1
+    muon_rate: float = 0.03
+    momentum: float = 0.9
+    nesterov: bool = False
+    weight_decay: float = 5e-4
+    schedule: str = "step"
+    warmup_epochs: float = 0.0
+    milestones: tuple[float, ...] = (0.3, 0.6, 0.8)
+    decay: float = 0.1
+    checkpoint: str = "best"
+
+
+@dataclass(frozen=True)
+class AugmentSettings(Section):
+    standard: bool = False
+    pad: int = 4
+    flip: bool = True
+    clean_finish: float = 0.0
+    own: str = ""
+
+
+@dataclass(frozen=True)
+class MixupSettings(Section):
+    alpha: float = 0.1
+
+
+@dataclass(frozen=True)
+class SmoothingSettings(Section):
+    epsilon: float = 0.1
+
+
+@dataclass(frozen=True)
+class CamixupSettings(Section):
+    gate_on: str = "member"
+
+
+@dataclass(frozen=True)
+class RecommendedSettings(Section):
+    cutmix_share: float = 0.3
+    noise_share: float = 0.03
+
+
+@dataclass(frozen=True)
+class GeneratorSettings(Section):
+    seed: int = 0
+    steps: int = 100_000
+    batch_size: int = 64
+    latent_size: int = 128
+    channels: int = 64
+    multipliers: tuple[int, ...] = (4,)
+    base_size: int = 4
+    patch: int = 1
+    hidden: int = 512
+    discriminator_steps: int = 4
+    learning_rate: float = 2e-4
+    discriminator_learning_rate: float = 2e-4
+    adam_b1: float = 0.0
+    adam_b2: float = 0.999
+    ema_decay: float = 0.9999
+    classifier_weight: float = 1.0
+    reconstruction_weight: float = 0.0
+    augment: bool = False
+    crop: int = 0
+    flip: bool = False
+
+
+@dataclass(frozen=True)
+class AttackSettings(Section):
+    seed: int = 0
+    steps: int = 1000
+    step_size: float = 0.01
+    boundary_fraction: float = 0.5
+    samples_per_path: int = 4
+    set_size: int = 0
+    images: str = "decoded"
+    teachers: int = 0
+
+
+@dataclass(frozen=True)
+class EvaluationSettings(Section):
+    batch_size: int = 256
+    bins: int = 15
+    bootstrap: int = 200
+    target_error: float = 0.05
+
+
+@dataclass(frozen=True)
+class RuntimeSettings(Section):
+    """These change no result, so they may differ between the starts of one run."""
+
+    checkpoint_seconds: float = 120.0
+    needs_accelerator: bool = False
+    parts_dir: str = ""
+
+
+class OwnSettings(dict[str, Any]):
+    """The keys that a user's config adds, also as attributes."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in self:
+            raise AttributeError(f"The config has no key own.{key}.")
+        return self[key]
+
+
+@dataclass(frozen=True)
+class Settings(Section):
+    method: str = "omada"
+    seed: int = 0
+    precision: str = "auto"
+    data: DataSettings = DataSettings()
+    shift: ShiftSettings = ShiftSettings()
+    model: ModelSettings = ModelSettings()
+    ensemble: EnsembleSettings = EnsembleSettings()
+    train: TrainSettings = TrainSettings()
+    augment: AugmentSettings = AugmentSettings()
+    mixup: MixupSettings = MixupSettings()
+    smoothing: SmoothingSettings = SmoothingSettings()
+    camixup: CamixupSettings = CamixupSettings()
+    recommended: RecommendedSettings = RecommendedSettings()
+    generator: GeneratorSettings = GeneratorSettings()
+    attack: AttackSettings = AttackSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+    own: OwnSettings = dataclasses.field(default_factory=OwnSettings)

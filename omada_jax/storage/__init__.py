@@ -1,0 +1,1 @@
+"""What is kept on a disk or in a bucket: whole files, checkpoints, artefacts and bundles."""

@@ -1,0 +1,99 @@
+"""Generators, teachers and OMADA sets: made once, and found again by a hash of what made them.
+
+An artefact is a folder with `arrays.npz` and `manifest.json`. The manifest is written last, so a
+folder without one is unfinished. Each run holds its own copy and can be moved by itself.
+"""
+
+import contextlib
+import hashlib
+import json
+import logging
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from etils import epath
+
+from omada_jax.errors import UserError
+from omada_jax.runtime import devices
+from omada_jax.storage import files
+
+FORMAT_VERSION = 1
+_logger = logging.getLogger(__name__)
+
+
+class Artefact(NamedTuple):
+    arrays: dict[str, np.ndarray]
+    details: dict[str, Any]
+
+
+def digest(recipe: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
+
+
+def name_for(kind: str, recipe: dict[str, Any]) -> str:
+    """`recipe` must hold everything that the artefact's content depends on."""
+    return f"{kind}-{digest(recipe)[:16]}"
+
+
+def folder_of(workdir: epath.Path, name: str) -> epath.Path:
+    return workdir / "artefacts" / name
+
+
+def neighbours(workdir: epath.Path) -> list[epath.Path]:
+    with contextlib.suppress(OSError):
+        return sorted(path for path in workdir.parent.iterdir() if path != workdir)
+    return []
+
+
+def copies(workdir: epath.Path, name: str) -> Iterator[epath.Path]:
+    """Finished copies: this run's own, then those of the runs in the folders beside it."""
+    for run in (workdir, *neighbours(workdir)):
+        with contextlib.suppress(OSError):
+            if (folder_of(run, name) / "manifest.json").exists():
+                yield folder_of(run, name)
+
+
+def read(folder: epath.Path) -> Artefact:
+    manifest = files.read_json(folder / "manifest.json")
+    files.check_format(manifest.get("format_version"), FORMAT_VERSION, folder)
+    try:
+        return Artefact(files.read_arrays(folder / "arrays.npz"), manifest["details"])
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
+        raise UserError(f"{folder} is damaged ({error}).") from error
+
+
+def obtain(
+    workdir: epath.Path,
+    kind: str,
+    recipe: dict[str, Any],
+    make: Callable[[], Artefact],
+    places: Iterable[epath.Path] | None = None,
+) -> Artefact:
+    """Reads the artefact that `recipe` describes from the first of `places`, or makes it."""
+    name = name_for(kind, recipe)
+    own = folder_of(workdir, name)
+    source, artefact = _find(copies(workdir, name) if places is None else places)
+    # Making one takes every host, so all make it if any lacks it.
+    (missing,) = devices.any_host(artefact is None)
+    if missing or source is None or artefact is None:
+        artefact = make()
+    elif source.parent == own.parent:
+        return artefact
+    else:
+        _logger.info("Reusing %s.", source)
+    if devices.is_main_host():
+        files.write_arrays(own / "arrays.npz", artefact.arrays)
+        manifest = {"format_version": FORMAT_VERSION, "recipe": recipe, "details": artefact.details}
+        files.write_json(own / "manifest.json", manifest)
+    return artefact
+
+
+def _find(places: Iterable[epath.Path]) -> tuple[epath.Path | None, Artefact | None]:
+    for folder in places:
+        try:
+            return folder, read(folder)
+        except (UserError, OSError) as error:
+            _logger.warning("%s It will not be used.", error)
+    return None, None
