@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from ml_collections import ConfigDict
 
 from benchmarks.work import CHECKED_STEPS, Work
 from omada_jax import data
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.task import ClassifierTask
 from omada_jax.config import load_config
+from omada_jax.config.defaults import freeze
 from omada_jax.imaging.augmix import augmix as augmix_batch
 from omada_jax.methods import Ingredients, build_augmentations
 from omada_jax.omada.attack import paths
@@ -21,6 +21,7 @@ from omada_jax.omada.attack.omada_set import OmadaSet, chunk_paths
 from omada_jax.omada.generator.networks import Architecture, LatentClassifier
 from omada_jax.omada.generator.task import GeneratorTask
 from omada_jax.runtime import devices, host, order
+from omada_jax.settings import Settings
 
 _IMAGES = 2048
 _PATHS, _PATH_STEPS = 4096, 1000
@@ -39,7 +40,7 @@ def build(case: str, full_size: bool) -> Work:
     return _classifier(_config(case, full_size))
 
 
-def _config(choices: str, full_size: bool) -> ConfigDict:
+def _config(choices: str, full_size: bool) -> Settings:
     config = load_config(f"{'cifar10' if full_size else 'small'}:{choices}")
     if config.model.net == "wrn" and not full_size:
         config.model.update(depth=16, width=2)
@@ -47,7 +48,7 @@ def _config(choices: str, full_size: bool) -> ConfigDict:
     config.train.update(schedule="step", milestones=(), warmup_epochs=0.0, learning_rate=0.01)
     # The peer has the step that updates both sides.
     config.generator.update(discriminator_steps=1, reconstruction_weight=30.0)
-    return config
+    return freeze(config)
 
 
 def _dataset() -> data.Dataset:
@@ -70,7 +71,7 @@ def _training(task: Any, initial: Any, shared: dict[str, Any]) -> Work:
     return Work(advance, lambda: jax.block_until_ready(state), check, jax.device_get(shared))
 
 
-def _classifier(config: ConfigDict) -> Work:
+def _classifier(config: Settings) -> Work:
     dataset = _dataset()
     train, inputs = dataset.train, Inputs.of(dataset.train.images, 10)
     labels = np.full((len(train), 10), 0.1, np.float32)
@@ -91,7 +92,7 @@ def _classifier(config: ConfigDict) -> Work:
     return _training(task, initial, shared)
 
 
-def _generator(config: ConfigDict) -> Work:
+def _generator(config: Settings) -> Work:
     train, settings = _dataset().train, config.generator
     dtype = devices.compute_dtype(config.precision)
     task = GeneratorTask(settings, train, 10, dtype)
@@ -112,7 +113,7 @@ def _generator(config: ConfigDict) -> Work:
     return _training(task, initial, shared)
 
 
-def _attack(config: ConfigDict) -> Work:
+def _attack(config: Settings) -> Work:
     network = LatentClassifier(Architecture.from_config(config.generator, (32, 32, 3), 10))
     rng, samples = np.random.default_rng(0), config.attack.samples_per_path
     starts = rng.normal(size=(_PATHS, config.generator.latent_size)).astype(np.float32)
@@ -141,7 +142,7 @@ def _attack(config: ConfigDict) -> Work:
     return Work(advance, check=check, shared=jax.device_get(shared))
 
 
-def _augmix(_: ConfigDict) -> Work:
+def _augmix(_: Settings) -> Work:
     images, numbers = np.array(_dataset().train.images[:128]), itertools.count()
 
     def apply(number: jax.Array, images: jax.Array) -> jax.Array:
@@ -155,7 +156,7 @@ def _augmix(_: ConfigDict) -> Work:
     return Work(advance, shared={"images": images})
 
 
-def _matmul(config: ConfigDict) -> Work:
+def _matmul(config: Settings) -> Work:
     size = 2048 if devices.on_cpu() else 8192
     matrix = jnp.ones((size, size), devices.compute_dtype(config.precision))
     multiply = jax.jit(jnp.matmul)

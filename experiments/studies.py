@@ -14,6 +14,7 @@ from omada_jax.comparison.ledger import Ledger
 from omada_jax.storage import files
 
 CONFIG = "small"
+_TAUGHT = "omada_se+attack.teachers=1"
 _DEEP = "+ensemble=deep+recipe=camixup+std_aug=false"
 
 
@@ -121,17 +122,21 @@ def _papers(_: Data) -> Iterator[Table]:
     omadas = "omada omada_h omada_u omada_se omada_se_h omada_se_u"
     rows = {f"`{method}`": method for method in f"{singles} {omadas}".split()}
     rows["`omada_se` on blends (the control)"] = "omada_se+attack.images=blend"
+    rows["`omada_se` with a teacher"] = _TAUGHT
+    rows["the control with a teacher"] = f"{_TAUGHT}+attack.images=blend"
     yield Table("papers", _short(rows))
 
 
-def _ensembles(_: Data) -> Iterator[Table]:
+def _ensembles(data: Data) -> Iterator[Table]:
     rows = {"Deep ensemble of 4": f"base{_DEEP}"}
-    rows |= {f"with `{method}`": method + _DEEP for method in ("mixup", "camixup")}
+    # On CIFAR-10, `omada_se` stays so overconfident that the gate has little to mend.
+    methods = ["mixup", "camixup", *(["omada_se", "caomada"] if data.name == "fashion" else [])]
+    rows |= {f"with `{method}`": method + _DEEP for method in methods}
     yield Table("ensembles", _short(rows))
 
 
-def _options(data: Data) -> Iterator[Table]:
-    taught, cropped = "omada_se+attack.teachers=1", "+generator.crop=2+generator.flip=true"
+def _options(_: Data) -> Iterator[Table]:
+    taught, cropped = _TAUGHT, "+generator.crop=2+generator.flip=true"
     rows = {
         "`base`": "base",
         "`omada_se`": "omada_se",
@@ -143,12 +148,6 @@ def _options(data: Data) -> Iterator[Table]:
         "and the gate (`caomada`)": "caomada+attack.teachers=1",
     }
     yield _search("options", _short(rows))
-    chosen = ("`base`", "`omada_se` with a teacher", "and pixel blends (the control)")
-    yield Table("teacher", _short({label: rows[label] for label in chosen}))
-    # On CIFAR-10, `omada_se` stays so overconfident that the gate has little to mend.
-    if data.name == "fashion":
-        methods = ("base", "omada_se", "caomada")
-        yield Table("gate", _short({f"`{method}`": method + _DEEP for method in methods}))
 
 
 # A study yields its tables one by one, since a later one may depend on an earlier one's figures.

@@ -1,10 +1,11 @@
 """Rewrites the tables of the README and docs/results.md from the kept figures. Needs no data.
 
-A table stands between `<!-- name -->` and `<!-- end -->`.
+A table stands between `<!-- name -->` and `<!-- end -->`. Given names of tables, it prints those.
 """
 
 import functools
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,11 @@ PAGES = [Path(__file__).parents[1] / page for page in ("README.md", "docs/result
 _ELSEWHERE = "ood_auroc shift_accuracy shift_ece seconds"
 # By a table's name, or else its split.
 _METRICS = {
-    "test": f"accuracy ece nll ece_scaled nll_scaled {_ELSEWHERE}",
+    "test": f"accuracy ece nll_scaled {_ELSEWHERE}",
     "validation": "accuracy ece nll_scaled latent_accuracy",
     "headline": "accuracy ece nll_scaled ood_auroc",
-    "papers": f"accuracy ace nll ace_scaled nll_scaled {_ELSEWHERE}",
-    "ensembles": f"accuracy ece gap ece_scaled nll_scaled {_ELSEWHERE}",
-    "gate": "accuracy ece gap nll_scaled ood_auroc",
-    "teacher": "accuracy ece nll nll_scaled ood_auroc",
+    "papers": "accuracy ace ace_scaled nll_scaled ood_auroc shift_ece",
+    "ensembles": "accuracy ece gap nll_scaled ood_auroc shift_accuracy",
     "five": "accuracy ece_scaled nll_scaled ood_auroc seconds",
 }
 _MARKS = {"better": "**", "worse": "*"}
@@ -77,40 +76,10 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
     return "\n\n".join(parts)
 
 
-def _targets() -> str:
-    rows = [["", "Accuracy", "ECE", "NLL scaled", "Against Mixup, smoothing", "OOD AUROC"]]
-    rows += [["Target", "+1 point", "A third, or under 2%", "-7%", "Lower", "No lower"]]
-    for name, crop in (("crop", "crop and flip"), ("no-crop", "neither")):
-        for data in DATA:
-            methods = (_compared(data, name) or {}).get("methods", {})
-            if "`recommended`" in methods:
-                rows.append([f"{data.title}, {crop}", *_against_targets(methods)])
-    return _markdown(rows)
-
-
-def _against_targets(methods: dict[str, Any]) -> list[str]:
-    means = {row: {name: x["mean"] for name, x in own.items()} for row, own in methods.items()}
-    ours, base = means["`recommended`"], means["Baseline"]
-    gain, auroc = (ours[metric] - base[metric] for metric in ("accuracy", "ood_auroc"))
-    nll = {row: ours["nll_scaled"] / own["nll_scaled"] - 1 for row, own in means.items()}
-    rivals = [nll.get(row) for row in ("Mixup", "Smoothing")]
-    cells = [
-        (f"{100 * gain:+.2f}", gain >= 0.01),
-        (f"{ours['ece']:.2%}", ours["ece"] < 0.02 or ours["ece"] <= base["ece"] / 3),
-        (f"{nll['Baseline']:+.1%}", nll["Baseline"] <= -0.07),
-        (
-            ", ".join("not run" if change is None else f"{change:+.1%}" for change in rivals),
-            all(change is None or change < 0 for change in rivals),
-        ),
-        (f"{auroc:+.3f}", auroc >= 0),
-    ]
-    return [text if met else f"{text}, **missed**" for text, met in cells]
-
-
 def render(name: str) -> str:
     if name == "headline":
         return _figures("crop", _METRICS["headline"], ("Baseline", "Mixup", "`recommended`"))
-    return _targets() if name == "targets" else _figures(name)
+    return _figures(name)
 
 
 def refreshed(page: str) -> str:
@@ -123,5 +92,7 @@ def refreshed(page: str) -> str:
 
 
 if __name__ == "__main__":
-    for path in PAGES:
+    for name in sys.argv[1:]:
+        print(render(name), end="\n\n")
+    for path in () if sys.argv[1:] else PAGES:
         path.write_text(refreshed(path.read_text(encoding="utf-8")), encoding="utf-8")

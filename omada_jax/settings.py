@@ -5,22 +5,31 @@ it is what a stored run without that key did. To change new runs, edit `config/r
 """
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, dataclass_transform
 
 
-@dataclass(frozen=True)
-class Section:
-    """Reads as a section of a config does, so that code for the one works on the other."""
+@dataclass_transform(frozen_default=True)
+class Section(Mapping[str, Any]):
+    """Each subclass is a frozen dataclass, and reads as a section of a config does."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
 
     def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
+        name, _, rest = key.partition(".")
+        return vars(self)[name][rest] if rest else vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {k: v.to_dict() if isinstance(v, Section) else v for k, v in self.items()}
 
 
-@dataclass(frozen=True)
 class DataSettings(Section):
     source: str = "digits"  # Or "tfds:NAME", or a path.
     train_examples: int = 0  # Besides those held out for validation; 0 for all.
@@ -36,13 +45,11 @@ class DataSettings(Section):
     cache_dir: str = ""  # Empty for omada-jax under XDG_CACHE_HOME.
 
 
-@dataclass(frozen=True)
 class ShiftSettings(Section):
     source: str = ""  # Or "computed", "tfds:cifar10_corrupted", or a folder of .npy files.
     examples: int = 0  # Images in each of the 75 sets; 0 is all.
 
 
-@dataclass(frozen=True)
 class ModelSettings(Section):
     net: str = "wrn"
     depth: int = 0
@@ -50,7 +57,6 @@ class ModelSettings(Section):
     init_from: str = ""
 
 
-@dataclass(frozen=True)
 class EnsembleSettings(Section):
     kind: str = "none"
     size: int = 5
@@ -59,7 +65,6 @@ class EnsembleSettings(Section):
     passes: int = 15
 
 
-@dataclass(frozen=True)
 class TrainSettings(Section):
     epochs: int = 200
     batch_size: int = 128
@@ -76,7 +81,6 @@ class TrainSettings(Section):
     checkpoint: str = "best"
 
 
-@dataclass(frozen=True)
 class AugmentSettings(Section):
     standard: bool = False
     pad: int = 4
@@ -85,28 +89,23 @@ class AugmentSettings(Section):
     own: str = ""
 
 
-@dataclass(frozen=True)
 class MixupSettings(Section):
     alpha: float = 0.1
 
 
-@dataclass(frozen=True)
 class SmoothingSettings(Section):
     epsilon: float = 0.1
 
 
-@dataclass(frozen=True)
 class CamixupSettings(Section):
     gate_on: str = "member"
 
 
-@dataclass(frozen=True)
 class RecommendedSettings(Section):
     cutmix_share: float = 0.3
     noise_share: float = 0.03
 
 
-@dataclass(frozen=True)
 class GeneratorSettings(Section):
     seed: int = 0
     steps: int = 100_000
@@ -130,7 +129,6 @@ class GeneratorSettings(Section):
     flip: bool = False
 
 
-@dataclass(frozen=True)
 class AttackSettings(Section):
     seed: int = 0
     steps: int = 1000
@@ -142,7 +140,6 @@ class AttackSettings(Section):
     teachers: int = 0
 
 
-@dataclass(frozen=True)
 class EvaluationSettings(Section):
     batch_size: int = 256
     bins: int = 15
@@ -150,13 +147,12 @@ class EvaluationSettings(Section):
     target_error: float = 0.05
 
 
-@dataclass(frozen=True)
 class RuntimeSettings(Section):
     """These change no result, so they may differ between the starts of one run."""
 
     checkpoint_seconds: float = 120.0
     needs_accelerator: bool = False
-    parts_dir: str = ""
+    parts_dir: str = ""  # Searched first for MODULE:NAME. A config file sets it to its own folder.
 
 
 class OwnSettings(dict[str, Any]):
@@ -168,7 +164,6 @@ class OwnSettings(dict[str, Any]):
         return self[key]
 
 
-@dataclass(frozen=True)
 class Settings(Section):
     method: str = "omada"
     seed: int = 0

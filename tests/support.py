@@ -15,6 +15,7 @@ from omada_jax import data
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.task import ClassifierTask
 from omada_jax.config import load_config
+from omada_jax.config.defaults import freeze
 from omada_jax.methods import Ingredients, build_augmentations
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.runtime import devices, loop
@@ -49,6 +50,7 @@ def random_set(dataset, size=40):
 
 
 def shallow_task(config):
+    config = freeze(config)
     dataset = data.load(config.data)
     model = Model.from_config(config, Inputs.of(dataset.train.images, dataset.num_classes))
     model = Model(**{**vars(model), "network": Shallow(dataset.num_classes)})

@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         help="class folders, a .csv or .npz file, a folder of IDX files, tfds:NAME, or digits",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every item listed")
-    for key, value in DataSettings().to_dict().items():
+    for key, value in DataSettings().items():
         if key not in ("source", "ood_source"):
             parser.add_argument(
                 f"--{key.replace('_', '-')}",

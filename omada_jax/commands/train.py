@@ -30,7 +30,7 @@ def main(argv: Sequence[str]) -> int:
     # Imported late, so that --help is instant.
     from omada_jax.config.loading import flatten, load_config, split_spec
     from omada_jax.reports.terminal import summary_table
-    from omada_jax.runs import pipeline, workdir
+    from omada_jax.runs import pipeline, reuse
     from omada_jax.runs.parts import Parts
     from omada_jax.runs.plan import make_plan
     from omada_jax.runtime import devices
@@ -43,7 +43,7 @@ def main(argv: Sequence[str]) -> int:
     folder, parts = arguments.workdir, None
     if not folder:
         name, parts = PurePath(split_spec(arguments.config)[0]).stem, Parts.of(config)
-        folder = workdir.default_folder(name, config, parts.contents)
+        folder = reuse.default_folder(name, config, parts.contents)
     plan = make_plan(config, folder, parts=parts)
     if devices.is_main_host():
         print(plan.describe(), flush=True)

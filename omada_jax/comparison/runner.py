@@ -14,7 +14,7 @@ from omada_jax.comparison.entries import Job
 from omada_jax.comparison.finished import Finished, read_run
 from omada_jax.comparison.ledger import Ledger
 from omada_jax.errors import Busy, UserError
-from omada_jax.runs import identity, omada, pipeline, results, workdir
+from omada_jax.runs import identity, omada, pipeline, results, reuse, workdir
 from omada_jax.runs.plan import Plan, make_plan
 from omada_jax.runtime import loop
 from omada_jax.storage import artefacts, checkpoints
@@ -113,7 +113,7 @@ class Runner:
         workdir.check_free(self._runs / job.name)
         plan = self.plan(job)
         recipe = plan.generator_recipe
-        made = workdir.copies(plan.workdir, "generator", recipe)
+        made = reuse.copies(plan.workdir, "generator", recipe)
         untrained = "generator" in plan.phases and not any(made)
         lock = workdir.lock(self._runs / ".locks" / artefacts.name_for("generator", recipe))
         with lock if untrained else contextlib.nullcontext():
@@ -128,7 +128,7 @@ class Runner:
 def _adopt(plan: Plan) -> bool:
     """Takes the classifier of a run that was trained alike, and differs in its evaluation."""
     wanted = identity.recipe("classifier", plan.record)
-    stored = workdir.trained_beside(
+    stored = reuse.trained_beside(
         plan.workdir, lambda record: identity.recipe("classifier", record) == wanted
     )
     if stored:

@@ -12,7 +12,7 @@ def default_config() -> ConfigDict:
 def freeze(config: ConfigDict) -> Settings:
     """What the layers below `runs` receive in place of a config."""
     values = config.to_dict()
-    for name, default in vars(Settings()).items():
+    for name, default in Settings().items():
         if isinstance(default, Section | OwnSettings):
             values[name] = type(default)(**values[name])
     return Settings(**values)

@@ -1,10 +1,8 @@
 """From `NAME[:CHOICES]` and `KEY=VALUE` pairs to a config."""
 
 import ast
-import contextlib
 import functools
 import inspect
-import json
 import logging
 import math
 import os
@@ -17,7 +15,7 @@ from typing import Any
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from omada_jax.config import modules
+from omada_jax.config import modules, own_keys
 from omada_jax.config.defaults import default_config
 from omada_jax.errors import UserError, unknown_choice
 
@@ -66,12 +64,14 @@ def load_config(
     config = with_defaults(config)
     if overrides.get("data.source", config.data.source) != config.data.source:
         _drop_companion_sets(config, overrides)
-    if path not in bundled_configs().values():
+    own = {key: overrides.pop(key) for key in list(overrides) if key.startswith("own.")}
+    for key, value in overrides.items():
+        set_value(config, key, value)
+    if modules.specs_in(config) or path not in bundled_configs().values():
         config.runtime.parts_dir = config.runtime.parts_dir or str(path.parent)
-    # The user's keys come last, since they may be parameters of a part that another key names.
-    for key, value in sorted(overrides.items(), key=lambda pair: pair[0].startswith("own.")):
-        if key.startswith("own.") and key not in flatten(config):
-            _add_parameter(config, key.removeprefix("own."), value)
+    for key, value in own.items():  # Last, since they may be parameters of the parts.
+        if key not in flatten(config):
+            own_keys.add_parameter(config, key.removeprefix("own."), value)
         set_value(config, key, value)
     return config.lock()
 
@@ -88,7 +88,7 @@ def with_defaults(settings: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     config = default_config()
     for key, value in flatten(settings).items():
         if key.startswith("own."):
-            _add_own(config, key, value)
+            own_keys.add(config, key, value)
         elif key not in _RETIRED or value != _RETIRED[key]:
             set_value(config, key, value)
     return config
@@ -107,42 +107,6 @@ def set_value(config: ConfigDict, key: str, value: Any) -> None:
     section[leaf] = _convert(key, value, section[leaf])
 
 
-def _add_own(config: ConfigDict, key: str, value: Any) -> None:
-    try:
-        json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError):
-        raise UserError(
-            f"{key} is {value!r}. Give a number, a text, true or false, or a tuple of those."
-        ) from None
-    *sections, leaf = key.split(".")
-    for name in sections:
-        if name not in config:
-            config[name] = {}
-        config = config[name]
-    config[leaf] = _as_tuples(value)
-
-
-def _as_tuples(value: Any) -> Any:
-    """A config then equals its stored form, in which JSON has made lists."""
-    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
-
-
-def _add_parameter(config: ConfigDict, name: str, value: Any) -> None:
-    """A key that the config lacks may be a part's parameter, and has the type of its default."""
-    for code in modules.named_in(config).values():
-        if parameter := modules.parameters(code.load()).get(name):
-            if isinstance(parameter.default, int | float | str | tuple):
-                value = parameter.default
-            with contextlib.suppress(ValueError, SyntaxError):
-                value = ast.literal_eval(value) if value is not parameter.default else value
-            _add_own(config, f"own.{name}", value)
-            return
-    raise UserError(
-        f"Unknown config key 'own.{name}': the config file does not add it, and no part in "
-        "model.net or augment.own has a parameter of that name."
-    )
-
-
 def _convert(key: str, value: Any, current: Any) -> Any:
     kind = type(current)
     try:
@@ -154,7 +118,7 @@ def _convert(key: str, value: Any, current: Any) -> Any:
             items = ast.literal_eval(value or "()") if isinstance(value, str) else value
             items = items if isinstance(items, tuple | list) else [items]
             if key.startswith("own.") or all(isinstance(item, int | float) for item in items):
-                return _as_tuples(items)
+                return own_keys.as_tuples(items)
         elif math.isfinite(number := float(value)) and (kind is float or number.is_integer()):
             return kind(number)
     except (KeyError, ValueError, SyntaxError, TypeError):

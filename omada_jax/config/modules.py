@@ -107,10 +107,14 @@ def versions(key: str, spec: str, folders: Sequence[str]) -> Iterator[Code]:
             yield Code(key, spec, folder, _sources(folder, name))
 
 
-def named_in(config: ConfigDict) -> dict[str, Code]:
+def specs_in(config: ConfigDict) -> dict[str, str]:
     specs = {"model.net": config.model.net} if is_own(config.model.net) else {}
-    specs |= {"augment.own": config.augment.own} if config.augment.own else {}
-    return {key: _find(key, spec, config.runtime.parts_dir) for key, spec in specs.items()}
+    return specs | ({"augment.own": config.augment.own} if config.augment.own else {})
+
+
+def named_in(config: ConfigDict) -> dict[str, Code]:
+    folder = config.runtime.parts_dir
+    return {key: _find(key, spec, folder) for key, spec in specs_in(config).items()}
 
 
 def _find(key: str, spec: str, folder: str) -> Code:

@@ -12,10 +12,10 @@ from omada_jax.settings import DataSettings
 __getattr__ = former_names(__name__)
 
 
-def resolve(settings: DataSettings | Mapping[str, Any]) -> DataSettings:
+def resolve(settings: Mapping[str, Any]) -> DataSettings:
     """The defaults overlaid with `settings`, once those are known to make sense."""
     values = DataSettings().to_dict()
-    for name, value in (vars(settings) if isinstance(settings, DataSettings) else settings).items():
+    for name, value in settings.items():
         if name not in values:
             raise unknown_choice("data setting", name, values)
         values[name] = str(value or "") if isinstance(values[name], str) else value

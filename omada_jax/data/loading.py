@@ -18,7 +18,7 @@ from omada_jax.settings import DataSettings
 logger = logging.getLogger(__name__)
 
 
-def load(config: DataSettings | Mapping[str, Any]) -> Dataset:
+def load(config: Mapping[str, Any]) -> Dataset:
     """The data set that the `data` section of a config describes.
 
     Runs the checks of `omada check`: errors raise `UserError`, and warnings are logged and kept.

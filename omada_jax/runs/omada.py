@@ -12,7 +12,7 @@ from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.quality import assess
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports import attack_figure
-from omada_jax.runs import results, workdir
+from omada_jax.runs import results, reuse
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import loop
 from omada_jax.storage import files
@@ -31,7 +31,7 @@ def obtain_generator(plan: Plan) -> tuple[Generator, dict[str, Any]]:
         return Artefact(files.flatten(trained.state.device.average), details)
 
     settings, dataset = plan.settings.generator, plan.dataset
-    stored = workdir.obtain(plan.workdir, "generator", plan.generator_recipe, make)
+    stored = reuse.obtain(plan.workdir, "generator", plan.generator_recipe, make)
     shape = Architecture.from_config(settings, dataset.image_shape, dataset.num_classes)
     return Generator(shape, files.unflatten(stored.arrays)), stored.details
 
@@ -61,7 +61,7 @@ def add_set(plan: Plan, prepared: results.Prepared) -> None:
         details = {"statistics": statistics, "seconds": time.monotonic() - start}
         return Artefact(dict(vars(made)), details)
 
-    stored = workdir.obtain(plan.workdir, "set", plan.set_recipe, make)
+    stored = reuse.obtain(plan.workdir, "set", plan.set_recipe, make)
     prepared.samples = OmadaSet(**stored.arrays)
     prepared.metrics["omada_set"] = stored.details["statistics"]
     prepared.seconds["attack"] = stored.details["seconds"]

@@ -22,7 +22,7 @@ from omada_jax.errors import UserError
 from omada_jax.methods import Ingredients, build_augmentations, find_method
 from omada_jax.omada.attack.omada_set import set_size
 from omada_jax.omada.generator.task import GeneratorTask
-from omada_jax.runs import identity, workdir
+from omada_jax.runs import identity, reuse, workdir
 from omada_jax.runs.parts import Parts
 from omada_jax.runtime import devices, host, loop
 from omada_jax.runtime.order import steps_per_epoch
@@ -111,7 +111,7 @@ class Plan:
             "set": ("attack", samples),
         }
         for phase in self.phases:
-            made = any(workdir.copies(self.workdir, phase, identity.recipe(phase, self.record)))
+            made = any(reuse.copies(self.workdir, phase, identity.recipe(phase, self.record)))
             title, text = of_phase[phase]
             rows.append((title, text + " (already made)" * made))
         ensemble = "" if config.ensemble.kind == "none" else f", {config.ensemble.kind} ensemble"

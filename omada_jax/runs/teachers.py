@@ -14,7 +14,7 @@ from omada_jax.classifier.model import Model
 from omada_jax.classifier.trained import Classifier
 from omada_jax.config.loading import with_defaults
 from omada_jax.methods import BASELINE, find_method
-from omada_jax.runs import identity, results, workdir
+from omada_jax.runs import identity, results, reuse
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import devices, loop
 from omada_jax.storage import artefacts, files
@@ -30,7 +30,7 @@ def add(plan: Plan, prepared: results.Prepared) -> None:
 def obtain(plan: Plan) -> tuple[Classifier, float]:
     """The teachers as one classifier, calibrated on validation images, and their training time."""
     stored = [
-        workdir.obtain(
+        reuse.obtain(
             plan.workdir, "teacher", recipe(plan.record, n), functools.partial(_make, plan, n)
         )
         for n in range(max(1, plan.settings.attack.teachers))
@@ -56,7 +56,7 @@ def make_task(plan: Plan, member: int) -> task.ClassifierTask:
 
 def _make(plan: Plan, member: int) -> artefacts.Artefact:
     wanted, train = recipe(plan.record, member), plan.settings.train
-    stored = workdir.trained_beside(plan.workdir, lambda record: _as_teacher(record) == wanted)
+    stored = reuse.trained_beside(plan.workdir, lambda record: _as_teacher(record) == wanted)
     # Training takes every host, so all train if any finds nothing.
     if devices.any_host(stored is None)[0] or stored is None:
         _logger.info("Training teacher %d of %d.", member + 1, plan.settings.attack.teachers)

@@ -1,12 +1,11 @@
-"""A run's folder: claiming it, the record of what it holds, and finding work done beside it."""
+"""A run's folder: claiming it, and the record of which config, data and code it holds."""
 
 import contextlib
 import dataclasses
 import importlib.metadata
-import logging
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import filelock
@@ -21,14 +20,13 @@ from omada_jax.data import Dataset
 from omada_jax.errors import Busy, UserError
 from omada_jax.runs import identity
 from omada_jax.runtime import devices
-from omada_jax.storage import artefacts, checkpoints, files
+from omada_jax.storage import checkpoints, files
 
 FORMAT_VERSION = 1
 _LIBRARIES = (
     "omada-jax jax jaxlib flax optax orbax-checkpoint tensorflow-datasets ml-collections numpy chex"
 )
 _OUTPUTS = "metrics.json report.html classes.csv history.csv checkpoints predictions figures"
-_logger = logging.getLogger(__name__)
 
 
 def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> dict[str, Any]:
@@ -53,25 +51,6 @@ def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> 
         },
         "versions": versions,
     }
-
-
-def default_folder(name: str, config: ConfigDict, contents: dict[str, str]) -> epath.Path:
-    """Under `runs/`, by the settings; or else the run that differs only in its evaluation."""
-
-    def trained_by(config: ConfigDict, contents: dict[str, str]) -> dict[str, Any]:
-        changed = identity.changed_settings(config, contents)
-        return {key: changed[key] for key in changed if not identity.only_evaluates(key)}
-
-    stem = f"{name}-{config.method}-"
-    folder = files.absolute(f"runs/{stem}{identity.digest(config, contents)}")
-    for run in () if folder.exists() else artefacts.neighbours(folder):
-        with contextlib.suppress(UserError, OSError):
-            if run.name[:-8] == stem:
-                record = read_record(run)
-                stored = trained_by(with_defaults(record["config"]), identity.contents_of(record))
-                if stored == trained_by(config, contents):
-                    return run
-    return folder
 
 
 def read_record(workdir: epath.Path) -> dict[str, Any]:
@@ -183,44 +162,6 @@ def claim(workdir: epath.Path, record: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def copies(workdir: epath.Path, phase: str, recipe: dict[str, Any]) -> Iterator[epath.Path]:
-    """Finished artefacts for a recipe: this run's own, then those of the runs beside it."""
-    for run in (workdir, *artefacts.neighbours(workdir)):
-        with contextlib.suppress(UserError, OSError):
-            for manifest in sorted(run.glob(f"artefacts/{phase}-*/manifest.json")):
-                if manifest.parent.name == artefacts.name_for(phase, recipe) or (
-                    _migrated_recipe(manifest, phase, run) == recipe
-                ):
-                    yield manifest.parent
-
-
-def _migrated_recipe(manifest: epath.Path, phase: str, run: epath.Path) -> dict[str, Any] | None:
-    """Release 0.1.0 named artefacts by other rules. Their run's record says what they are."""
-    stored = files.read_json(manifest).get("recipe", {})
-    if "after" in stored:
-        return None
-    member = {"member": stored["member"]} if "member" in stored else {}
-    return identity.recipe(phase, read_record(run)) | member
-
-
-def obtain(
-    workdir: epath.Path, phase: str, recipe: dict[str, Any], make: Callable[[], artefacts.Artefact]
-) -> artefacts.Artefact:
-    return artefacts.obtain(workdir, phase, recipe, make, copies(workdir, phase, recipe))
-
-
 def final_weights(run: epath.Path, record: dict[str, Any]) -> checkpoints.Checkpoint | None:
     train = freeze(with_defaults(record["config"])).train
     return final_checkpoint(run, train, record["dataset"]["counts"]["train"])
-
-
-def trained_beside(
-    workdir: epath.Path, is_wanted: Callable[[dict[str, Any]], bool]
-) -> checkpoints.Checkpoint | None:
-    """The final checkpoint of a run beside this one whose record `is_wanted`."""
-    for run in artefacts.neighbours(workdir):
-        with contextlib.suppress(UserError, OSError):
-            if is_wanted(record := read_record(run)) and (stored := final_weights(run, record)):
-                _logger.info("Reusing the classifier of %s.", run)
-                return stored
-    return None
