@@ -49,6 +49,7 @@ def test_a_folder_is_labelled_without_the_export_extra(stored, digits, tmp_path,
     np.testing.assert_allclose(probabilities(rows), EXPECTED["probabilities"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_run_labels_a_file_as_it_labelled_its_test_image(run, tmp_path, capsys):
     Image.fromarray(run.dataset().test.images[7, ..., 0]).save(tmp_path / "seventh.png")
     assert predict(run.workdir, tmp_path / "seventh.png") == 0
@@ -94,6 +95,7 @@ def test_unreadable_files_are_named_and_shift_no_row(
     np.testing.assert_allclose(probabilities(rows), EXPECTED["probabilities"][kept], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_users_names_stay_text(untrained, tmp_path, monkeypatch):
     classifier = untrained(names=("=1+1", 'café, "au\nlait"', "<b>label"))
     classifier.weights[0]["params"]["Dense_1"]["bias"] = np.float32([50, 0, 0])

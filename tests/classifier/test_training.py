@@ -15,6 +15,7 @@ from omada_jax.runtime import devices, order
 from tests.support import assert_trees_equal, run_loop, shallow_task, tiny_config, train_in_memory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["camixup", "omada"])
 def test_a_deep_ensembles_member_equals_the_same_member_trained_alone(method):
     ensemble = train_in_memory(shallow_task(tiny_config(f"{method},ensemble=deep")))

@@ -16,6 +16,8 @@ from omada_jax import data
 from omada_jax.data import tfds_source
 from omada_jax.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 needs_tensorflow = pytest.mark.skipif(
     importlib.util.find_spec("tensorflow") is None, reason="needs the tfds extra"
 )
@@ -29,8 +31,6 @@ DownloadManager._register_or_validate_checksums = lambda *args, **kwargs: None
 """
 HIDE_TENSORFLOW = """
 from importlib.machinery import PathFinder
-
-pytestmark = pytest.mark.slow
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *rest: None if name == "tensorflow" else find(name, *rest)
 """

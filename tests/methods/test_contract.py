@@ -76,6 +76,7 @@ def test_contract(method, ensemble, tmp_path):
     check_contract(method, ensemble, tmp_path)
 
 
+@pytest.mark.slow
 def test_the_example_in_the_docs_is_a_method(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
     source, table_line = re.findall(r"```python\n(.*?)```", page, re.S)[:2]
