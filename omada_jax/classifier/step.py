@@ -63,8 +63,10 @@ class Step:
                 stage_key = jax.random.fold_in(jax.random.fold_in(key, member), index)
                 batch = batch.replace(supplied=examples.supplied[index])
                 batch = stage.apply(states[index], batch, stage_key)
-                chex.assert_equal_shape([batch.images, examples.images])
-                chex.assert_equal_shape([batch.targets, targets])
+                # A stage may change the images' size, which a pooling network does not mind.
+                rows, channels = len(batch.labels), examples.images.shape[-1]
+                chex.assert_shape(batch.images, (rows, None, None, channels))
+                chex.assert_shape(batch.targets, (rows, targets.shape[-1]))
             return batch.replace(supplied=None)
 
         return jax.vmap(view)(jnp.arange(self.model.views), states)

@@ -14,7 +14,7 @@ from omada_jax.comparison.entries import Job
 from omada_jax.comparison.finished import Finished, read_run
 from omada_jax.comparison.ledger import Ledger
 from omada_jax.errors import Busy, UserError
-from omada_jax.runs import identity, omada, pipeline, results, reuse, workdir
+from omada_jax.runs import omada, pipeline, results, reuse, workdir
 from omada_jax.runs.plan import Plan, make_plan
 from omada_jax.runtime import loop
 from omada_jax.storage import artefacts, checkpoints
@@ -127,10 +127,7 @@ class Runner:
 
 def _adopt(plan: Plan) -> bool:
     """Takes the classifier of a run that was trained alike, and differs in its evaluation."""
-    wanted = identity.recipe("classifier", plan.record)
-    stored = reuse.trained_beside(
-        plan.workdir, lambda record: identity.recipe("classifier", record) == wanted
-    )
+    stored = reuse.trained_alike(plan.workdir, plan.record)
     if stored:
         _store(plan, stored)
     return stored is not None

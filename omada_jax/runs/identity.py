@@ -97,3 +97,9 @@ def digest(config: ConfigDict, contents: Mapping[str, str] = {}) -> str:
 
 def only_evaluates(key: str) -> bool:
     return PHASES["evaluation"].reads(key)
+
+
+def training_settings(config: ConfigDict, contents: Mapping[str, str]) -> dict[str, Any]:
+    """Equal for two runs that differ in their evaluation alone."""
+    changed = changed_settings(config, contents)
+    return {key: changed[key] for key in changed if not only_evaluates(key)}

@@ -55,20 +55,29 @@ def trained_beside(
     return None
 
 
+def trained_alike(workdir: epath.Path, record: identity.Record) -> checkpoints.Checkpoint | None:
+    """The final checkpoint of a run beside this one that differs in its evaluation alone."""
+    settings, recipe = _training_settings(record), identity.recipe("classifier", record)
+    # The recipe is not enough: a researcher's method may read keys of any other phase.
+    return trained_beside(
+        workdir,
+        lambda other: (
+            _training_settings(other) == settings and identity.recipe("classifier", other) == recipe
+        ),
+    )
+
+
+def _training_settings(record: identity.Record) -> dict[str, Any]:
+    return identity.training_settings(with_defaults(record["config"]), identity.contents_of(record))
+
+
 def default_folder(name: str, config: ConfigDict, contents: dict[str, str]) -> epath.Path:
     """Under `runs/`, by the settings; or else the run that differs only in its evaluation."""
-
-    def trained_by(config: ConfigDict, contents: dict[str, str]) -> dict[str, Any]:
-        changed = identity.changed_settings(config, contents)
-        return {key: changed[key] for key in changed if not identity.only_evaluates(key)}
-
     stem = f"{name}-{config.method}-"
     folder = files.absolute(f"runs/{stem}{identity.digest(config, contents)}")
+    wanted = identity.training_settings(config, contents)
     for run in () if folder.exists() else artefacts.neighbours(folder):
         with contextlib.suppress(UserError, OSError):
-            if run.name[:-8] == stem:
-                record = read_record(run)
-                stored = trained_by(with_defaults(record["config"]), identity.contents_of(record))
-                if stored == trained_by(config, contents):
-                    return run
+            if run.name[:-8] == stem and _training_settings(read_record(run)) == wanted:
+                return run
     return folder

@@ -15,8 +15,10 @@ import pytest
 import omada_jax
 from omada_jax.commands import main
 from omada_jax.config.loading import flatten
+from omada_jax.methods import METHODS, Augmentation, Method
+from omada_jax.methods.smoothing import LabelSmoothing
 from tests.released.write_fixtures import COMPARED, FINISHED, INTERRUPTED
-from tests.support import logits_of
+from tests.support import TINY, logits_of, tiny_config
 
 FOLDER = Path(__file__).with_name("0.1.0")
 SURFACE = json.loads((FOLDER / "surface.json").read_text())
@@ -81,6 +83,26 @@ def test_a_program_that_hands_configs_to_the_lower_layers_still_runs():
     model = Model.from_config(config, Inputs.of(dataset.train.images, 10))
     task = ClassifierTask(config, dataset, model, build_augmentations(Ingredients(config, dataset)))
     assert (task.steps, set_size(config.attack, 64)) == (30, 256)
+
+
+@pytest.mark.slow
+def test_a_registered_stage_may_change_the_size_of_the_images(tmp_path, monkeypatch):
+    class Inner(Augmentation):
+        def apply(self, state, batch, key):
+            return batch.replace(images=batch.images[:, 1:-1, 1:-1])
+
+    monkeypatch.setitem(METHODS, "inner", Method(lambda given: [Inner()]))
+    config = tiny_config("inner,net=wrn", model__width=1, train__epochs=1)
+    assert omada_jax.train(config, tmp_path).metrics["test"]["n"] == 53
+
+
+@pytest.mark.slow
+def test_rows_that_differ_in_any_key_that_a_method_reads_are_trained_apart(tmp_path, monkeypatch):
+    method = Method(lambda given: [LabelSmoothing(given.config.attack.step_size)])
+    monkeypatch.setitem(METHODS, "reader", method)
+    rows = ["reader", "reader+attack.step_size=0.9"]
+    found = omada_jax.compare(TINY, rows, tmp_path, {"train.epochs": 1}, seeds=1).figures["methods"]
+    assert found[rows[0]]["nll"] != found[rows[1]]["nll"]
 
 
 def test_a_finished_run_is_left_as_it_is(stored):
