@@ -17,7 +17,7 @@ _MODULE_OF = {
     "Explorer": "omada.attack.explore",
     "PathWidget": "reports.widget",
     "UserError": "errors",
-    "compare": "api",
+    "compare": "comparison.study",
     "export": "bundle",
     "from_arrays": "data",
     "load_bundle": "bundle",
@@ -33,13 +33,13 @@ _MODULE_OF = {
 __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:  # Editors and type checkers do not follow `__getattr__`.
-    from omada_jax.api import compare as compare
     from omada_jax.api import load_data as load_data
     from omada_jax.api import open_run as open_run
     from omada_jax.api import train as train
     from omada_jax.api import train_generator as train_generator
     from omada_jax.bundle import export as export
     from omada_jax.bundle import load_bundle as load_bundle
+    from omada_jax.comparison.study import compare as compare
     from omada_jax.config import load_config as load_config
     from omada_jax.data import from_arrays as from_arrays
     from omada_jax.errors import UserError as UserError

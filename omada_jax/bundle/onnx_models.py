@@ -40,7 +40,7 @@ def write_classifier(classifier: Classifier, path: epath.Path) -> None:
     else:
         _save_graph(classifier, member_logits, path)
 
-    images = _probe_images(classifier.preprocessing.shape)
+    images = probe_images(classifier.preprocessing.shape)
     reference = jax.jit(member_logits)
     with jax.default_matmul_precision("highest"):
         expected = np.concatenate([reference(member, images) for member in members])
@@ -98,7 +98,7 @@ def write_generator(generator: Generator, folder: epath.Path) -> None:
     codes = Port("codes", np.float32, ("batch", shape.latent_size))
     probabilities = Port("probabilities", np.float32, ("batch", shape.num_classes))
     probes = {
-        images: _probe_images(shape.image_shape),
+        images: probe_images(shape.image_shape),
         codes: np.random.default_rng(0).standard_normal((_PROBE_ROWS, shape.latent_size), "f4"),
     }
     for name, function, source, result in (
@@ -117,7 +117,7 @@ def write_generator(generator: Generator, folder: epath.Path) -> None:
         _require_close(path, _run(path, probes[source])[0], np.asarray(expected))
 
 
-def _probe_images(shape: tuple[int, ...]) -> np.ndarray:
+def probe_images(shape: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(0).integers(0, 256, (_PROBE_ROWS, *shape), np.uint8)
 
 

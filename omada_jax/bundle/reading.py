@@ -140,8 +140,7 @@ def _existing_folder(path: epath.PathLike) -> epath.Path:
 
 def _weights(model: Model, arrays: dict[str, np.ndarray]) -> list[Any]:
     if isinstance(model, StoredModel):
-        nested = files.unflatten(arrays)
-        return [nested[str(copy)] for copy in range(len(nested))]
+        return files.as_list(files.unflatten(arrays))
     template = [model.template()] * model.copies
     weights = files.unflatten_like(template, arrays)
     if _shapes(template) != _shapes(weights) or len(_shapes(weights)) != len(arrays):

@@ -24,8 +24,7 @@ class StoredModel(Model):
         return [(list(copies), None)]
 
     def logits(self, variables: Any, images: jax.Array, mask: jax.Array | None = None) -> jax.Array:
-        arrays = {files.name_of(path): x for path, x in jax.tree.leaves_with_path(variables)}
-        return self.program.call(arrays, images)[1]
+        return self.program.call(files.named_leaves(variables), images)[1]
 
     def count_parameters(self) -> int:
         return self.parameters

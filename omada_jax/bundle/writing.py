@@ -116,8 +116,11 @@ def _write_classifier(classifier: Classifier, stage: epath.Path) -> dict[str, An
     if not 0 < temperature < math.inf:
         raise UserError(f"The temperature is {temperature}. Give a positive, finite number.")
     _write_arrays(stage / bundles.WEIGHTS, files.flatten(classifier.weights))
-    is_own = description["network"] == OWN
-    program = (_checked_program if is_own else stablehlo.classifier_program)(classifier)
+    if is_own := description["network"] == OWN:
+        images = onnx_models.probe_images(classifier.preprocessing.shape)
+        program = _checked_program(classifier, images)
+    else:
+        program = stablehlo.classifier_program(classifier)
     (stage / bundles.PROGRAM).write_bytes(program)
     try:
         onnx_models.write_classifier(classifier, stage / bundles.ONNX)
@@ -134,10 +137,8 @@ def _write_classifier(classifier: Classifier, stage: epath.Path) -> dict[str, An
     return description | {"parameters": parameters, "temperature": temperature}
 
 
-def _checked_program(classifier: Classifier) -> bytes:
+def _checked_program(classifier: Classifier, images: np.ndarray) -> bytes:
     """It is all that the bundle will have of a user's network, so it is run once."""
-    images = np.random.default_rng(0).integers(256, size=(3, *classifier.preprocessing.shape))
-    images = images.astype(np.uint8)
     try:
         program = stablehlo.classifier_program(classifier)
         call = jax.export.deserialize(bytearray(program)).call

@@ -82,9 +82,10 @@ class Model:
         """The shapes of one copy's variables."""
         return jax.eval_shape(self.init, jax.random.key(0))
 
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> Any:
-        """One copy's variables, from their dotted names. A layer's own name may hold a dot."""
-        return files.unflatten_like(self.template(), arrays)
+    def restore(self, copies: Sequence[Mapping[str, np.ndarray]]) -> list[Any]:
+        """Each copy's variables, from their dotted names. A layer's own name may hold a dot."""
+        template = self.template()
+        return [files.unflatten_like(template, arrays) for arrays in copies]
 
     def count_parameters(self) -> int:
         return self.copies * sum(leaf.size for leaf in jax.tree.leaves(self.template()["params"]))

@@ -155,4 +155,4 @@ def final_checkpoint(
 def weights_in(arrays: dict[str, Any], which: str) -> list[Any]:
     """Each copy's "best" or "last" variables, from a checkpoint's nested arrays."""
     copies = arrays["host" if which == "best" else "device"]
-    return [copies[str(index)]["variables"] for index in range(len(copies))]
+    return [copy["variables"] for copy in files.as_list(copies)]

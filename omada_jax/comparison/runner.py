@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -89,12 +89,14 @@ class Runner:
 
     def _finish(self, job: Job, left: int) -> None:
         workdir.check_free(self._runs / job.name)
-        members = [] if _adopt(self.plan(job)) else job.members()
+        whole = self.plan(job)
+        members = [] if _adopt(whole) else job.members()
         held_elsewhere = None
         for member in members:
             try:
                 if not (self._runs / member.name / "trained").exists():
-                    with self._planned(member, left) as plan:
+                    plan = self.plan(member)
+                    with self._started(plan, left):
                         _adopt(plan)
                         pipeline.train(plan)
                         (plan.workdir / "trained").write_bytes(b"")
@@ -102,26 +104,25 @@ class Runner:
                 held_elsewhere = busy
         if held_elsewhere:
             raise held_elsewhere
-        with self._planned(job, left) as plan:
+        with self._started(whole, left):
             if members:
-                _store(plan, _assembled(plan, [self._runs / member.name for member in members]))
-            pipeline.run(plan)
+                _store(whole, lambda: _assembled(whole, [self._runs / m.name for m in members]))
+            pipeline.run(whole)
 
     @contextlib.contextmanager
-    def _planned(self, job: Job, left: int) -> Iterator[Plan]:
-        """The job's plan, once its generator exists. One process makes that for all the others."""
-        workdir.check_free(self._runs / job.name)
-        plan = self.plan(job)
+    def _started(self, plan: Plan, left: int) -> Iterator[None]:
+        """Enters once the plan's generator exists. One process makes that for all the others."""
+        workdir.check_free(plan.workdir)
         recipe = plan.generator_recipe
         made = reuse.copies(plan.workdir, "generator", recipe)
         untrained = "generator" in plan.phases and not any(made)
         lock = workdir.lock(self._runs / ".locks" / artefacts.name_for("generator", recipe))
         with lock if untrained else contextlib.nullcontext():
-            _logger.info("%s (%d to go)", job.name, left)
+            _logger.info("%s (%d to go)", plan.workdir.name, left)
             if untrained:
                 with plan.claimed():
                     omada.obtain_generator(plan)
-        yield plan
+        yield
         jax.clear_caches()  # Each run compiles its own programs, and they would pile up.
 
 
@@ -129,16 +130,18 @@ def _adopt(plan: Plan) -> bool:
     """Takes the classifier of a run that was trained alike, and differs in its evaluation."""
     stored = reuse.trained_alike(plan.workdir, plan.record)
     if stored:
-        _store(plan, stored)
+        _store(plan, lambda: stored)
     return stored is not None
 
 
-def _store(plan: Plan, final: checkpoints.Checkpoint) -> None:
+def _store(plan: Plan, final: Callable[[], checkpoints.Checkpoint]) -> None:
+    """`final` is asked for only if the run has no checkpoint, since it may read gigabytes."""
     with plan.claimed():
         directory = loop.checkpoint_dir(plan.workdir, task.NAME)
         if checkpoints.read_latest(directory) is None:
+            checkpoint = final()
             with contextlib.closing(checkpoints.Writer(directory, 0)) as writer:
-                writer.save(final)
+                writer.save(checkpoint)
 
 
 def _assembled(plan: Plan, members: Sequence[epath.Path]) -> checkpoints.Checkpoint:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -119,6 +120,25 @@ class Study:
             "published": dict(self.published),
             "runs": {name: [job.name for job in jobs] for name, jobs in self.rows.items()},
         }
+
+
+def compare(
+    spec: epath.PathLike,
+    methods: str | Sequence[str],
+    workdir: epath.PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    seeds: int = 3,
+    baseline: str | None = None,
+    split: str = "test",
+    keep: epath.PathLike | None = None,
+) -> Comparison:
+    """Trains the runs that are missing, as `omada compare` does. `spec` is as in `load_config`."""
+    study = Study.of(os.fspath(spec), overrides or {}, methods, seeds, workdir)
+    if keep:
+        study = dataclasses.replace(study, ledger=Ledger(files.absolute(keep)))
+    study.check(baseline)
+    return study.run(baseline, split)
 
 
 def studies_of_table(

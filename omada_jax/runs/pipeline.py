@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from omada_jax.classifier.task import ClassifierTask, final_checkpoint
+from omada_jax.classifier.task import ClassifierTask
 from omada_jax.runs import omada, results, teachers, workdir
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import devices, loop
@@ -39,7 +39,7 @@ def _is_finished(plan: Plan) -> bool:
     return (
         results.are_written(plan.workdir)
         and not workdir.was_evaluated_otherwise(plan.workdir, plan.record)
-        and final_checkpoint(plan.workdir, plan.settings.train, len(plan.dataset.train)) is not None
+        and workdir.final_weights(plan.workdir, plan.record) is not None
     )
 
 

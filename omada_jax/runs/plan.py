@@ -106,13 +106,13 @@ class Plan:
             f"{config.attack.steps:,} steps, {self.sampler} sampling"
         )
         of_phase = {
-            "generator": ("generator", generator),
-            "teacher": ("teachers", f"{config.attack.teachers}, each trained as a baseline"),
-            "set": ("attack", samples),
+            "generator": ("generator", generator, self.generator_recipe),
+            "teacher": ("teachers", f"{config.attack.teachers}, each trained as a baseline", None),
+            "set": ("attack", samples, self.set_recipe),
         }
         for phase in self.phases:
-            made = any(reuse.copies(self.workdir, phase, identity.recipe(phase, self.record)))
-            title, text = of_phase[phase]
+            title, text, recipe = of_phase[phase]
+            made = recipe is not None and any(reuse.copies(self.workdir, phase, recipe))
             rows.append((title, text + " (already made)" * made))
         ensemble = "" if config.ensemble.kind == "none" else f", {config.ensemble.kind} ensemble"
         crop = " with crop and flip" if config.augment.standard else ""

@@ -77,7 +77,7 @@ class Run:
         copies = task.weights_in(files.unflatten(stored.arrays), which)
         return Classifier(
             model,
-            [model.restore(files.flatten(copy)) for copy in copies],
+            model.restore([files.flatten(copy) for copy in copies]),
             self.preprocessing,
             self.class_names,
             temperature if which == used else 1.0,

@@ -6,7 +6,6 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from etils import epath
 
@@ -48,8 +47,7 @@ class Start:
 
     def weights_for(self, model: Model, class_names: Sequence[str]) -> list[dict[str, np.ndarray]]:
         """Each copy's arrays. With other classes, those of the head are left out."""
-        nested = files.unflatten(self.arrays)
-        copies = [files.flatten(nested[str(number)]) for number in range(len(nested))]
+        copies = [files.flatten(copy) for copy in files.as_list(files.unflatten(self.arrays))]
         wanted = _shapes(model)
         head: set[str] = set()
         if list(class_names) != self.class_names:
@@ -97,5 +95,4 @@ def read(source: str, run: epath.Path | None = None) -> Start:
 
 
 def _shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    leaves = jax.tree.leaves_with_path(model.template())
-    return {files.name_of(path): leaf.shape for path, leaf in leaves}
+    return {name: leaf.shape for name, leaf in files.named_leaves(model.template()).items()}

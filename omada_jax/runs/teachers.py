@@ -36,7 +36,7 @@ def obtain(plan: Plan) -> tuple[Classifier, float]:
         for n in range(max(1, plan.settings.attack.teachers))
     ]
     dataset, model = plan.dataset, Model(plan.model.network, plan.model.inputs)
-    weights = [model.restore(each.arrays) for each in stored]
+    weights = model.restore([each.arrays for each in stored])
     together = Classifier(model, weights, dataset.preprocessing, dataset.class_names)
     together.calibrate(dataset.validation.images, dataset.validation.labels)
     return together, sum(each.details["seconds"] for each in stored)

@@ -77,14 +77,23 @@ def name_of(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
+def named_leaves(tree: Any) -> dict[str, Any]:
+    return {name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
 def flatten(tree: Any) -> dict[str, np.ndarray]:
-    """The leaves of a tree, under dotted names."""
-    return {name_of(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    """The leaves of a tree as NumPy arrays, under dotted names."""
+    return {name: np.asarray(leaf) for name, leaf in named_leaves(tree).items()}
 
 
 def unflatten(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Nested dictionaries, from dotted names."""
     return traverse_util.unflatten_dict(dict(arrays), sep=".")
+
+
+def as_list(numbered: Mapping[str, Any]) -> list[Any]:
+    """What was a list before `flatten` and `unflatten`."""
+    return [numbered[str(index)] for index in range(len(numbered))]
 
 
 def unflatten_like(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
