@@ -37,6 +37,7 @@ setup(
         "flatbuffers",  # JAX reads and writes StableHLO with it.
         "flax",
         "gcsfs",
+        "huggingface-hub>=0.30",
         "importlib-resources",  # TFDS imports it without asking for it.
         "jax>=0.9",
         "jinja2",
@@ -48,6 +49,7 @@ setup(
         "orbax-checkpoint",
         "pillow",
         "requests",
+        "safetensors>=0.4",
         "scikit-learn",
         "scipy",
         "tensorboardX",
@@ -61,7 +63,7 @@ setup(
         "tfds": TFDS,
         "export": EXPORT,
         "notebook": ["ipywidgets"],
-        "bench": ["torch"],
+        "bench": ["torch", "transformers"],
         "dev": [*TFDS, *EXPORT, *TESTS, "import-linter", "mypy", "pre-commit", "ruff"],
     },
     entry_points={"console_scripts": ["omada = omada_jax.commands:main"]},

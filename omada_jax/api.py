@@ -29,6 +29,8 @@ def train_generator(
 ) -> Generator:
     """Phase 1 alone, or its stored result. `train` goes on from there in the same workdir."""
     plan = make_plan(config, workdir, dataset)
+    if plan.features:
+        raise UserError("With a backbone there is no generator: OMADA works on its features.")
     if "generator" not in plan.phases:
         raise UserError(f"The method {config.method} has no generator. Choose an OMADA method.")
     with plan.claimed():

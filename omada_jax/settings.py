@@ -55,6 +55,8 @@ class ModelSettings(Section):
     depth: int = 0
     width: int = 0
     init_from: str = ""
+    backbone: str = ""  # A Hugging Face id or a folder. It takes the place of `net`.
+    tune_blocks: int = 0  # 0 is frozen, and -1 the whole backbone.
 
 
 class EnsembleSettings(Section):
@@ -79,6 +81,8 @@ class TrainSettings(Section):
     milestones: tuple[float, ...] = (0.3, 0.6, 0.8)
     decay: float = 0.1
     checkpoint: str = "best"
+    backbone_rate: float = 2e-5
+    class_weights: str = "none"
 
 
 class AugmentSettings(Section):

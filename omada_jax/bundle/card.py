@@ -17,7 +17,8 @@ def model_card(manifest: dict[str, Any]) -> str:
     """Markdown. The user's names stand in code blocks, where they cannot act as markup."""
     sections = ["# Model card", _training(manifest), _images(manifest)]
     if "classifier" in manifest:
-        sections += [_classifier(manifest["classifier"]), _results(manifest.get("metrics"))]
+        sections += [_classifier(manifest["classifier"]), _backbone(manifest["classifier"])]
+        sections.append(_results(manifest.get("metrics")))
     if "generator" in manifest:
         sections.append(
             "## Generator\n\n`encoder.onnx` maps images to codes of "
@@ -44,13 +45,16 @@ def _training(manifest: dict[str, Any]) -> str:
 def _images(manifest: dict[str, Any]) -> str:
     shape, names = manifest["preprocessing"], manifest["class_names"]
     more = " (`bundle.json` has the rest)" if len(names) > _NAMES_SHOWN else ""
+    fitting = _FITTING[shape["resize"]]
+    if "shorter_side" in shape:
+        fitting = f"scaled to a shorter side of {shape['shorter_side']} and cropped to its centre"
     return (
         f"## Images and classes\n\nImages are uint8 [batch, {shape['height']}, {shape['width']}, "
         f"{shape['channels']}], {'grey' if shape['channels'] == 1 else 'RGB'}, from 0 to 255. A "
         "file is turned upright by its EXIF tag, laid on the colour "
-        f"{tuple(shape['background'])} where it is transparent, and {_FITTING[shape['resize']]} "
-        f"(Pillow, bicubic).\n\nThe {len(names)} classes, in order{more}:\n\n"
-        + _block(_quoted(names[:_NAMES_SHOWN]))
+        f"{tuple(shape['background'])} where it is transparent, and {fitting} "
+        f"(Pillow, {shape.get('filter', 'bicubic')}).\n\n"
+        f"The {len(names)} classes, in order{more}:\n\n" + _block(_quoted(names[:_NAMES_SHOWN]))
     )
 
 
@@ -67,6 +71,9 @@ def _classifier(classifier: dict[str, Any]) -> str:
     network = f"the `{classifier['network']}` network"
     if "label" in classifier:
         network = "a network of the user's own, which `model.stablehlo` holds"
+    if "origin" in classifier:
+        network = "a pretrained backbone with a head"
+    counted = "trained parameters" if "origin" in classifier else "parameters"
     usage = "`model.onnx` includes the normalisation and the temperature.\n\n" + _block(
         'model = onnxruntime.InferenceSession("model.onnx")',
         'probabilities, logits = model.run(None, {"images": images})',
@@ -74,12 +81,32 @@ def _classifier(classifier: dict[str, Any]) -> str:
     if "without_onnx" in classifier:
         usage = "There is no `model.onnx`:\n\n" + _block(classifier["without_onnx"])
     return (
-        f"## Classifier\n\n{kind}, on {network}, with {classifier['parameters']:,} parameters "
+        f"## Classifier\n\n{kind}, on {network}, with {classifier['parameters']:,} {counted} "
         f"and a temperature of {classifier['temperature']:.3f}. {usage}"
         "\n\nFor image files, run `omada predict BUNDLE IMAGES --out labels.csv`.\n\n"
         "The confidence is calibrated at best for images like the validation images. On other "
         "images it can be high and wrong."
     )
+
+
+def _backbone(classifier: dict[str, Any]) -> str:
+    if "origin" not in classifier:
+        return ""
+    origin, sizes = classifier["origin"], classifier["sizes"]
+    trained = {0: "unchanged", -1: "all trained further"}.get(
+        sizes["tuned"], f"with the last {sizes['tuned']} block(s) trained further"
+    )
+    facts = _block(
+        f"weights: {_quoted(origin['name'])}",
+        f"revision: {_quoted(origin['revision'] or 'none, since they came from a folder')}",
+        f"licence: {_quoted(origin['licence'] or 'unknown')}",
+        f"sha256 of model.safetensors: {_quoted(origin['sha256'])}",
+    )
+    text = f"## Backbone\n\nThis bundle holds these weights, {trained}, under their licence."
+    text += f"\n\n{facts}"
+    if sizes["head"] == "kernel":
+        text += f"\n\nIts head holds the features of up to {sizes['width']:,} training images."
+    return text
 
 
 def _results(metrics: dict[str, Any] | None) -> str:

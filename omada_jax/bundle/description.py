@@ -3,22 +3,37 @@
 import dataclasses
 from typing import Any
 
+import flax.linen as nn
+
 from omada_jax.bundle.stored_model import StoredModel
+from omada_jax.classifier.frozen import SharedBackbone
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.errors import UserError
 from omada_jax.networks import NETWORKS
+from omada_jax.networks.backbones.backbone import Origin, describe_network, network_from
 from omada_jax.networks.own import OwnNetwork
+from omada_jax.networks.pretrained import Pretrained
 from omada_jax.omada.generator.networks import Architecture
 
 # In place of a network's name: the bundle's own program is the network.
 OWN = "own"
+PRETRAINED = "pretrained"
 
 
 def describe_model(model: Model) -> dict[str, Any]:
     names: dict[type, str] = {kind: name for name, kind in NETWORKS.items()}
     network = model.network
+    built: dict[str, Any]
     if type(network) in names:
         built = {"network": names[type(network)], "sizes": _fields(network, but=("parent", "name"))}
+    elif isinstance(network, Pretrained):
+        built = {
+            "network": PRETRAINED,
+            "sizes": _fields(network, but=("parent", "name", "backbone", "origin")),
+            "backbone": describe_network(network.backbone),
+            "origin": dataclasses.asdict(network.origin),
+            "shares_backbone": isinstance(model, SharedBackbone),
+        }
     else:
         module = network.module if isinstance(network, OwnNetwork) else network
         label = model.label if isinstance(model, StoredModel) else type(module).__name__
@@ -31,10 +46,15 @@ def describe_model(model: Model) -> dict[str, Any]:
 
 def model_from(description: dict[str, Any]) -> Model:
     name = description["network"]
-    if name not in NETWORKS:
+    if name == PRETRAINED:
+        backbone, origin = network_from(description["backbone"]), Origin(**description["origin"])
+        network: nn.Module = Pretrained(backbone=backbone, origin=origin, **description["sizes"])
+    elif name in NETWORKS:
+        network = NETWORKS[name](**description["sizes"])
+    else:
         raise UserError(f"This release has no network called {name!r}. Upgrade omada-jax.")
-    network = NETWORKS[name](**description["sizes"])
-    return Model(network, Inputs(**description["inputs"]), **description["ensemble"])
+    kind: type[Model] = SharedBackbone if description.get("shares_backbone") else Model
+    return kind(network, Inputs(**description["inputs"]), **description["ensemble"])
 
 
 def architecture_from(description: dict[str, Any]) -> Architecture:

@@ -64,7 +64,7 @@ def _save_graph(classifier: Classifier, member_logits: Any, path: epath.Path) ->
     graph.output(
         Port("probabilities", np.float32, ("batch", classes)), graph.add("Softmax", scaled)
     )
-    graph.output(Port("logits", np.float32, (len(members) * model.views, "batch", classes)), logits)
+    graph.output(Port("logits", np.float32, (model.count_members(), "batch", classes)), logits)
     metadata = {
         "class_names": classifier.class_names,
         "preprocessing": classifier.preprocessing.to_dict(),

@@ -141,7 +141,7 @@ def _existing_folder(path: epath.PathLike) -> epath.Path:
 def _weights(model: Model, arrays: dict[str, np.ndarray]) -> list[Any]:
     if isinstance(model, StoredModel):
         return files.as_list(files.unflatten(arrays))
-    template = [model.template()] * model.copies
+    template = model.templates()
     weights = files.unflatten_like(template, arrays)
     if _shapes(template) != _shapes(weights) or len(_shapes(weights)) != len(arrays):
         raise ValueError(f"its network does not fit {bundles.WEIGHTS}")

@@ -16,7 +16,9 @@ from omada_jax.bundle import folder, stablehlo
 from omada_jax.bundle.card import model_card
 from omada_jax.bundle.description import OWN, describe_model
 from omada_jax.classifier.trained import Classifier
+from omada_jax.config.defaults import freeze
 from omada_jax.errors import UserError
+from omada_jax.methods import fits_head
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.runs import workdir
 from omada_jax.runs.run import Run
@@ -57,6 +59,10 @@ def export(
         trained = source
     else:
         source = source if isinstance(source, Run) else Run(source)
+        if omada_set and source.config.model.backbone:
+            raise UserError(
+                "With a backbone, the OMADA set holds features and no images to export."
+            )
         # All parts are read first, so that a missing one stops the export before the slow work.
         autoencoder = source.generator() if generator else None
         samples = source.omada_set() if omada_set else None
@@ -99,11 +105,12 @@ def _require_extra() -> None:
 def _training(run: Run) -> dict[str, Any]:
     # Not the whole config, whose paths are nobody else's business.
     dataset = workdir.read_record(run.workdir)["dataset"]
+    epochs = {} if fits_head(freeze(run.config)) else {"epochs": run.config.train.epochs}
     return {
         "method": run.config.method,
         "data": dataset["name"],
         "images": dataset["counts"],
-        "epochs": run.config.train.epochs,
+        **epochs,
         "seed": run.config.seed,
     }
 

@@ -18,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from omada_jax.data.lazy import LazyImages, Pixels
 from omada_jax.networks import build_network
 from omada_jax.networks.layers import Layers
 from omada_jax.networks.own import OwnNetwork
@@ -27,6 +28,13 @@ from omada_jax.storage import files
 
 ENSEMBLES = ("none", "deep", "batch", "dropout")
 _IMAGES_FOR_STATISTICS = 5000
+_LAZY_IMAGES_FOR_STATISTICS = 250
+_PIXELS_AT_ONCE = 1 << 20
+
+
+def images_at_once(image_shape: Sequence[int], most: int) -> int:
+    """Fewer where they are large, since attention's memory grows with the square of the pixels."""
+    return max(1, min(most, _PIXELS_AT_ONCE // (image_shape[0] * image_shape[1])))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +47,10 @@ class Inputs:
     std: Sequence[float]
 
     @classmethod
-    def of(cls, images: np.ndarray, num_classes: int) -> "Inputs":
-        sample = images[:: -(-len(images) // _IMAGES_FOR_STATISTICS)]
+    def of(cls, images: Pixels, num_classes: int) -> "Inputs":
+        is_lazy = isinstance(images, LazyImages)
+        most = _LAZY_IMAGES_FOR_STATISTICS if is_lazy else _IMAGES_FOR_STATISTICS
+        sample = images[:: -(-len(images) // most)]
         channels = [sample[..., channel] for channel in range(sample.shape[-1])]
         # Counting values needs no float copy of the images.
         shares = np.array([np.bincount(c.ravel(), minlength=256) / c.size for c in channels])
@@ -61,7 +71,7 @@ class Model:
 
     @classmethod
     def from_config(
-        cls, config: Settings, inputs: Inputs, own: OwnNetwork | None = None
+        cls, config: Settings, inputs: Inputs, own: nn.Module | OwnNetwork | None = None
     ) -> "Model":
         model, ensemble = config.model, config.ensemble
         network = own or build_network(model.net, inputs.num_classes, model.depth, model.width)
@@ -82,6 +92,9 @@ class Model:
         """The shapes of one copy's variables."""
         return jax.eval_shape(self.init, jax.random.key(0))
 
+    def templates(self) -> list[Any]:
+        return [self.template()] * self.copies
+
     def restore(self, copies: Sequence[Mapping[str, np.ndarray]]) -> list[Any]:
         """Each copy's variables, from their dotted names. A layer's own name may hold a dot."""
         template = self.template()
@@ -89,6 +102,9 @@ class Model:
 
     def count_parameters(self) -> int:
         return self.copies * sum(leaf.size for leaf in jax.tree.leaves(self.template()["params"]))
+
+    def count_members(self) -> int:
+        return self.copies * self.views * (self.passes or 1)
 
     def collections(self, variables: Any) -> list[str]:
         """Those that a training step lets the network change."""

@@ -1,4 +1,4 @@
-"""SGD with momentum and weight decay, or Muon; and a stepped or cosine schedule."""
+"""SGD with momentum and weight decay, AdamW or Muon; and a stepped or cosine schedule."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from omada_jax.networks.layers import FAST_WEIGHTS
+from omada_jax.networks.pretrained import BACKBONE
 from omada_jax.settings import TrainSettings
 
 # A kernel that starts at zero grows to this share of He's norm before its norm is held.
@@ -45,6 +46,10 @@ def make_optimiser(
     )
     if config.optimiser == "sgd":
         return sgd
+    if config.optimiser == "adamw":
+        return optax.adamw(
+            schedule, config.momentum, weight_decay=config.weight_decay, mask=decayed
+        )
 
     def choose(path: Any, leaf: jax.Array) -> str:
         is_head = (leaf.ndim == 2 or keep_norms) and leaf.shape[-1:] == (num_classes,)
@@ -56,6 +61,16 @@ def make_optimiser(
     muon = _muon(config, rate, keep_norms)
     return optax.partition(
         {"muon": muon, "sgd": sgd}, lambda params: jax.tree.map_with_path(choose, params)
+    )
+
+
+def with_backbone_rate(
+    optimiser: optax.GradientTransformation, config: TrainSettings
+) -> optax.GradientTransformation:
+    """A pretrained backbone follows the head's schedule, at a rate of its own."""
+    slower = optax.scale(config.backbone_rate / config.learning_rate)
+    return optax.chain(
+        optimiser, optax.masked(slower, lambda params: {name: name == BACKBONE for name in params})
     )
 
 

@@ -40,6 +40,7 @@ class Step:
     stages: Sequence[Augmentation]
     optimiser: optax.GradientTransformation
     dtype: Any = jnp.float32
+    class_weights: Sequence[float] | None = None
 
     def init(self, key: jax.Array) -> TrainState:
         weight_key, training_key = jax.random.split(key)
@@ -106,6 +107,7 @@ class Step:
             dropout_keys=flat_share(jax.random.split(dropout_key, batch.labels.shape)),
             site=lambda site, x: _mix_hidden(batch, site, x),
             key=dropout_key,
+            feature_shift=None if batch.feature_shift is None else flat_share(batch.feature_shift),
         )
         logits, statistics = self.model.network.apply(
             {**variables, "params": params},
@@ -114,7 +116,10 @@ class Step:
             mutable=self.model.collections(variables),
         )
         logits = logits.astype(jnp.float32)
-        loss = optax.softmax_cross_entropy(logits, flat_share(batch.targets)).mean()
+        targets = flat_share(batch.targets)
+        if self.class_weights is not None:
+            targets *= jnp.array(self.class_weights)
+        loss = optax.softmax_cross_entropy(logits, targets).mean()
         return loss, (logits.reshape(self.model.views, -1, logits.shape[-1]), statistics)
 
 

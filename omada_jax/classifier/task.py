@@ -10,13 +10,15 @@ import numpy as np
 from etils import epath
 from scipy import special
 
-from omada_jax.classifier.model import Model, Predictor
-from omada_jax.classifier.optimiser import make_optimiser
+from omada_jax.classifier.model import Model, Predictor, images_at_once
+from omada_jax.classifier.optimiser import make_optimiser, with_backbone_rate
 from omada_jax.classifier.step import Examples, Step, TrainState
 from omada_jax.data import Dataset
+from omada_jax.data.lazy import LazyImages
 from omada_jax.evaluation import Predictions, measure
 from omada_jax.methods import Augmentation
 from omada_jax.networks.own import OwnNetwork
+from omada_jax.networks.pretrained import Pretrained
 from omada_jax.runtime import devices, loop, order
 from omada_jax.settings import Settings, TrainSettings
 from omada_jax.storage import checkpoints, files
@@ -50,10 +52,21 @@ class ClassifierTask:
         optimiser = make_optimiser(
             config.train, self.evaluate_every, dataset.num_classes, keep_norms
         )
+        if isinstance(model.network, Pretrained):
+            optimiser = with_backbone_rate(optimiser, config.train)
         dtype = jnp.dtype(devices.compute_dtype(config.precision))
-        self.pure_step = Step(model, stages, optimiser, dtype)
+        self.pure_step = Step(
+            model, stages, optimiser, dtype, _class_weights(config.train, dataset)
+        )
         self._update = devices.parallel(self.pure_step.train_step, donate_first=True)
-        self.predict = Predictor(model, config.evaluation.batch_size)
+        batch_size = config.evaluation.batch_size
+        if isinstance(dataset.train.images, LazyImages):
+            each = images_at_once(dataset.image_shape, -(-batch_size // jax.device_count()))
+            batch_size = each * jax.device_count()
+        self.predict = Predictor(model, batch_size)
+
+    def run(self, settings: loop.Settings) -> loop.Result:
+        return loop.run(self, settings)
 
     def init(self) -> loop.State:
         init, key = devices.initialiser(self.pure_step.init), jax.random.key(self._config.seed)
@@ -139,20 +152,30 @@ class ClassifierTask:
         return copy.replace(augmentations=devices.replicate(stacked)), gates
 
 
+def _class_weights(config: TrainSettings, dataset: Dataset) -> list[float] | None:
+    """Each class weighs the same in all, and an image weighs 1 on average."""
+    if config.class_weights == "none":
+        return None
+    counts = np.bincount(dataset.train.labels, minlength=dataset.num_classes)
+    weights = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+    return np.where(counts > 0, weights, 1).tolist()
+
+
 def _best(variables: Any, accuracy: float | np.floating, epoch: int) -> dict[str, Any]:
     return {"variables": variables, "accuracy": np.float32(accuracy), "epoch": np.int32(epoch)}
 
 
 def final_checkpoint(
-    workdir: epath.Path, train: TrainSettings, train_examples: int
+    workdir: epath.Path, train: TrainSettings, train_examples: int, steps: int = 0
 ) -> checkpoints.Checkpoint | None:
     """None if training has not ended, or its last checkpoint is lost."""
     stored = checkpoints.read_latest(loop.checkpoint_dir(workdir, NAME))
-    steps = order.classifier_steps(train, train_examples)
+    steps = steps or order.classifier_steps(train, train_examples)
     return stored if stored and stored.step == steps else None
 
 
 def weights_in(arrays: dict[str, Any], which: str) -> list[Any]:
     """Each copy's "best" or "last" variables, from a checkpoint's nested arrays."""
-    copies = arrays["host" if which == "best" else "device"]
+    # A head that was fitted in closed form has one set of weights, and no device state.
+    copies = arrays["device" if which == "last" and "device" in arrays else "host"]
     return [copy["variables"] for copy in files.as_list(copies)]

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from omada_jax.classifier.model import Model, Predictor
+from omada_jax.classifier.model import Model, Predictor, images_at_once
 from omada_jax.data import Preprocessing, conform, list_images, read_image
+from omada_jax.data.lazy import LazyImages
+from omada_jax.data.preprocessing import conform_lazily
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions, measure
 from omada_jax.evaluation.temperature import fit_temperature
@@ -39,7 +41,9 @@ class Classifier:
     ):
         self.model, self.weights, self.preprocessing = model, weights, preprocessing
         self.class_names, self.temperature = tuple(class_names), temperature
-        self._predictor = Predictor(model, _BATCH_SIZE, shrinks=True)
+        self._predictor = Predictor(
+            model, images_at_once(preprocessing.shape, _BATCH_SIZE), shrinks=True
+        )
 
     def __repr__(self) -> str:
         members = len(self.weights) * self.model.views * (self.model.passes or 1)
@@ -57,6 +61,8 @@ class Classifier:
         images = self._batch(images)
         if not len(images):
             raise UserError("There are no images to predict.")
+        if isinstance(images, LazyImages):
+            return self._predictor(self._replicated, conform_lazily(images, self.preprocessing))
         shape: tuple[int, ...] = getattr(images, "shape", ())
         # One image would otherwise pass for a batch of thin grey ones.
         if len(shape) == 3 and shape[-1] in (1, 3, 4) and shape[1:] != self.preprocessing.shape[:2]:
@@ -78,9 +84,10 @@ class Classifier:
         """The metrics of `predict`. Labels are class numbers."""
         return measure(Predictions(self.logits(images), labels), bins, self.temperature)
 
-    def _batch(self, images: Any) -> np.ndarray:
+    def _batch(self, images: Any) -> Any:
         if isinstance(images, str | os.PathLike):
             images = list_images(os.fspath(images))
         if len(images) and isinstance(images[0], str | os.PathLike):
-            return np.stack([read_image(file, self.preprocessing) for file in images])
+            rows, to = np.arange(len(images)), self.preprocessing
+            return LazyImages(to.shape, rows, rows, lambda row: read_image(images[row], to))
         return images

@@ -12,7 +12,7 @@ from omada_jax.errors import Stopped, UserError, unknown_choice
 STOPPED_STATUS = 75
 
 COMMANDS = {
-    "train": "Run every phase that a config needs, or resume it",
+    "train": "Train on a folder of photos, or run every phase of a config; resumes",
     "compare": "Train methods × seeds, and say which differences are more than noise",
     "check": "Read a data set and report its classes, counts and problems",
     "score": "Measure the calibration of any model's predictions",

@@ -14,8 +14,8 @@ def add_config_flag(parser: argparse.ArgumentParser, required: bool = True) -> N
         "--config",
         required=required,
         metavar="NAME[:CHOICES]",
-        help="a config file, or a bundled one: digits, small, cifar10, cifar100, svhn, mnist. "
-        "CHOICES is a method, then pairs: camixup,ensemble=batch,net=wrn",
+        help="a config file, or a bundled one: photos, digits, small, cifar10, cifar100, svhn, "
+        "mnist. CHOICES is a method, then pairs: camixup,ensemble=batch,net=wrn",
     )
     parser.epilog = "Set any key with --config.KEY=VALUE, such as --config.train.epochs=10."
 

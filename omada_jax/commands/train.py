@@ -15,7 +15,14 @@ def main(argv: Sequence[str]) -> int:
         description="Runs every phase that the method needs. Run it again to resume.",
         allow_abbrev=False,
     )
-    config_flags.add_config_flag(parser)
+    parser.add_argument(
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="a folder with a folder of photos for each class, or other data. Short for "
+        "--config=photos --config.data.source=SOURCE",
+    )
+    config_flags.add_config_flag(parser, required=False)
     config_flags.add_cluster_flags(parser)
     parser.add_argument("--workdir", help="a folder or a bucket; by default, one under runs/")
     parser.add_argument(
@@ -26,9 +33,18 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--print-config", action="store_true", help="print every key and stop")
     arguments, overrides = config_flags.parse(parser, argv)
+    if not (arguments.config or arguments.source):
+        parser.error("give a folder of photos, or --config")
+    if (
+        arguments.source
+        and overrides.setdefault("data.source", arguments.source) != arguments.source
+    ):
+        parser.error("give SOURCE or --config.data.source, and not both")
+    spec = arguments.config or "photos"
 
     # Imported late, so that --help is instant.
     from omada_jax.config.loading import flatten, load_config, split_spec
+    from omada_jax.data import readers
     from omada_jax.reports.terminal import summary_table
     from omada_jax.runs import pipeline, reuse
     from omada_jax.runs.parts import Parts
@@ -36,19 +52,29 @@ def main(argv: Sequence[str]) -> int:
     from omada_jax.runtime import devices
 
     config_flags.start_jax(arguments)
-    config = load_config(arguments.config, overrides)
+    config = load_config(spec, overrides)
     if arguments.print_config:
         print("\n".join(f"{key} = {json.dumps(value)}" for key, value in flatten(config).items()))
         return 0
+    if config.model.backbone and config.data.source:
+        readers.check_exists(config.data.source)  # Before any download.
     folder, parts = arguments.workdir, None
     if not folder:
-        name, parts = PurePath(split_spec(arguments.config)[0]).stem, Parts.of(config)
+        name, parts = PurePath(split_spec(spec)[0]).stem, Parts.of(config)
         folder = reuse.default_folder(name, config, parts.contents)
-    plan = make_plan(config, folder, parts=parts)
+    # Photos are added over time, and the same command should then train again.
+    numbered = bool(config.model.backbone) and not arguments.workdir
+    plan = make_plan(config, folder, parts=parts, numbered=numbered)
     if devices.is_main_host():
         print(plan.describe(), flush=True)
+    if plan.features and devices.any_host(not pipeline.is_finished(plan))[0]:
+        from omada_jax.runs.forecast import forecast
+
+        expected = forecast(plan)
+        if devices.is_main_host():
+            print(expected, flush=True)
     if arguments.dry_run:
-        if not (config.runtime.needs_accelerator and devices.on_cpu()):
+        if not (plan.features or (config.runtime.needs_accelerator and devices.on_cpu())):
             from omada_jax.runs.estimate import estimate
 
             print(estimate(plan).describe())

@@ -8,10 +8,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from omada_jax.config.checks import check_config
-from omada_jax.config.defaults import default_config
+from omada_jax.config.defaults import default_config, freeze
 from omada_jax.config.loading import load_config, set_value, split_spec
 from omada_jax.errors import UserError
-from omada_jax.methods import find_method
+from omada_jax.methods import find_method, fits_head
+from omada_jax.networks.backbones import Backbone
 from omada_jax.runs.identity import LOCATIONS, digest
 from omada_jax.runs.parts import Parts
 
@@ -50,7 +51,8 @@ class Job:
             config = copy.deepcopy(self.config)
             config.ensemble.update(kind="none", first_member=member)
             jobs.append(_job(config, self.parts))
-        return jobs
+        # Alone, such a member would get the kernel head.
+        return [] if fits_head(freeze(jobs[0].config)) else jobs
 
 
 def _job(config: ConfigDict, parts: Parts) -> Job:
@@ -75,6 +77,7 @@ def jobs_for(
     name, choices = split_spec(spec)
     shared = [part for part in choices.split(",") if "=" in part]
     rows = {}
+    backbones: dict[str, Backbone | None] = {}
     for entry in methods:
         method, *pairs = entry.split("+")
         if not method or "=" in method:
@@ -87,7 +90,8 @@ def jobs_for(
         settings = {**overrides, **dict(pair.partition("=")[::2] for pair in keys)}
         config = load_config(f"{name}:{own}", settings)
         check_config(config)
-        parts = Parts.of(config)
+        parts = Parts.of(config, backbone=backbones.get(config.model.backbone))
+        backbones[config.model.backbone] = parts.backbone
         rows[entry] = [_job(_with_seed(config, config.seed + n), parts) for n in range(seeds)]
     return rows
 

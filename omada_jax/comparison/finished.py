@@ -64,13 +64,19 @@ class Finished:
 
 def read_run(folder: epath.Path, split: str) -> Finished:
     metrics = files.read_json(folder / "metrics.json")
-    bins = read_record(folder)["config"]["evaluation"]["bins"]
+    record = read_record(folder)
+    bins = record["config"]["evaluation"]["bins"]
     predictions = Predictions(**files.read_arrays(folder / "predictions" / f"{split}.npz"))  # type: ignore[arg-type]
     if split == "validation":
+        # The kernel head predicts the training images too, and the validation images come last.
+        rows = slice(-record["dataset"]["counts"]["validation"], None)
+        predictions = Predictions(predictions.logits[:, rows], predictions.require_labels()[rows])
         # Nothing that comes from test images is passed on.
         of_generator = {name: metrics[name] for name in ("generator",) if name in metrics}
         metrics = summarise(predictions, predictions, bins=bins, bootstrap=0) | of_generator
-    seconds = sum(files.read_json(folder / "timing.json")["seconds"].values())
+    # Features are left out: all rows share them, and only the first to run computes them.
+    phases = files.read_json(folder / "timing.json")["seconds"]
+    seconds = sum(value for name, value in phases.items() if name != "features")
     return Finished.of(metrics, predictions, seconds, bins)
 
 

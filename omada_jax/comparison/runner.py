@@ -33,7 +33,7 @@ class Runner:
 
     def plan(self, job: Job) -> Plan:
         """Each distinct data set is read once."""
-        key = job.config.data.to_json() + job.config.shift.to_json()
+        key = job.config.data.to_json() + job.config.shift.to_json() + job.config.model.backbone
         same_data = self._plan_of_data.get(key)
         plan = make_plan(job.config, self._runs / job.name, None, same_data, job.parts)
         self._plan_of_data.setdefault(key, plan)
@@ -41,16 +41,19 @@ class Runner:
 
     def check_data(self, jobs: Sequence[Job]) -> None:
         """Refuses stored runs that saw other images."""
-        test_sets = set()
+        test_sets, test_files = set(), set()
         for job in jobs:
             plan = self.plan(job)
             if workdir.was_evaluated_otherwise(plan.workdir, plan.record):
                 self._to_evaluate_again.add(job.name)
             fingerprints = plan.record["dataset"]["fingerprints"]
             test_sets.add(fingerprints["test"])
+            # Rows may size the same files differently, as two backbones do.
+            names = tuple(plan.dataset.test.names or [fingerprints["test"]])
+            test_files.add((plan.record["dataset"]["source"], names))
             if self._ledger:
                 self._ledger.check(job, fingerprints)
-        if len(test_sets) > 1:
+        if len(test_sets) > 1 and len(test_files) > 1:
             raise UserError("The rows have different test images, so they cannot be compared.")
 
     def is_finished(self, job: Job) -> bool:

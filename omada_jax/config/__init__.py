@@ -3,7 +3,7 @@
 from omada_jax.config.choices import Choices, parse_choices
 from omada_jax.config.defaults import default_config
 from omada_jax.config.loading import load_config
-from omada_jax.config.recipes import paper_config, small_config
+from omada_jax.config.recipes import paper_config, photo_config, small_config
 
 __all__ = [
     "Choices",
@@ -11,5 +11,6 @@ __all__ = [
     "load_config",
     "paper_config",
     "parse_choices",
+    "photo_config",
     "small_config",
 ]

@@ -10,7 +10,7 @@ from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import flatten
 from omada_jax.config.modules import is_own
 from omada_jax.errors import UserError, unknown_choice
-from omada_jax.methods import find_method
+from omada_jax.methods import find_method, fits_head, trains_on_features
 from omada_jax.networks import build_network
 from omada_jax.omada.attack.rendering import RENDERERS
 from omada_jax.runtime import devices
@@ -18,7 +18,8 @@ from omada_jax.runtime import devices
 _NAMES: dict[str, Sequence[str]] = {
     "precision": ("auto", "float32", "bfloat16"),
     "ensemble.kind": ENSEMBLES,
-    "train.optimiser": ("sgd", "muon"),
+    "train.optimiser": ("sgd", "muon", "adamw"),
+    "train.class_weights": ("none", "balanced"),
     "train.schedule": ("step", "cosine"),
     "train.checkpoint": ("best", "last"),
     "camixup.gate_on": ("member", "ensemble"),
@@ -33,13 +34,15 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "generator.steps generator.channels generator.patch generator.hidden "
         "generator.discriminator_steps generator.learning_rate generator.classifier_weight "
         "generator.discriminator_learning_rate attack.steps attack.step_size "
-        "attack.samples_per_path evaluation.batch_size evaluation.bins train.muon_rate",
+        "attack.samples_per_path evaluation.batch_size evaluation.bins train.muon_rate "
+        "train.backbone_rate",
     ),
     (
         "at least 2",
         lambda value: value >= 2,
         "train.batch_size generator.batch_size generator.latent_size",
     ),
+    ("-1 or more", lambda value: value >= -1, "model.tune_blocks"),
     ("at least 4", lambda value: value >= 4, "generator.base_size"),
     ("whole and above 0", lambda n: n > 0 and isinstance(n, int), "generator.multipliers"),
     (
@@ -78,6 +81,9 @@ def check_config(config: ConfigDict) -> None:
     method = find_method(config.method)
     method.check(freeze(config))
     _check_combination(config)
+    _check_backbone(config)
+    if fits_head(freeze(config)):
+        return  # It has no batches.
     if config.train.batch_size % method.batch_multiple:
         raise UserError(
             f"{config.method} splits each batch in {method.batch_multiple}, so train.batch_size "
@@ -109,3 +115,17 @@ def _check_combination(config: ConfigDict) -> None:
         raise UserError("An ensemble needs ensemble.size of 2 or more. For one, use ensemble=none.")
     if ensemble.kind == "dropout" and not ensemble.dropout_rate:
         raise UserError("MC-dropout needs ensemble.dropout_rate above 0, or all passes agree.")
+
+
+def _check_backbone(config: ConfigDict) -> None:
+    model, has_set = config.model, "set" in find_method(config.method).phases
+    if not model.backbone:
+        if model.tune_blocks:
+            raise UserError("model.tune_blocks needs a model.backbone, as the photos config has.")
+    elif is_own(model.net):
+        raise UserError(f"Give model.backbone or model.net={model.net}, and not both.")
+    elif config.attack.teachers and has_set and not trains_on_features(freeze(config)):
+        raise UserError(
+            "With a backbone, attack.teachers label features, so they need "
+            "model.tune_blocks=0 and no crop, flip or stage of your own."
+        )

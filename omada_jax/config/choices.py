@@ -1,6 +1,7 @@
 """The text after the colon in `--config=configs/cifar10.py:camixup,ensemble=batch,net=wrn`."""
 
 import dataclasses
+import re
 
 from omada_jax.classifier.model import ENSEMBLES
 from omada_jax.config.modules import is_own
@@ -19,6 +20,7 @@ class Choices:
     ensemble: str
     recipe: str
     std_aug: bool
+    tune_blocks: int = 0
 
 
 def parse_choices(text: str = "") -> Choices:
@@ -28,6 +30,7 @@ def parse_choices(text: str = "") -> Choices:
         "ensemble": list(ENSEMBLES),
         "recipe": ["omada", "camixup"],
         "std_aug": ["true", "false"],
+        "tune_blocks": ["-1", "0", "1", "2"],
     }
     parts = [part.strip() for part in text.split(",") if part.strip()]
     pairs = {"method": parts.pop(0) if parts and "=" not in parts[0] else Settings.method}
@@ -38,7 +41,8 @@ def parse_choices(text: str = "") -> Choices:
                 f"{part!r} in {text!r} is not a pair. Give one method, then pairs, as in "
                 "camixup,ensemble=batch,net=wrn."
             )
-        if name == "net" and is_own(value):
+        is_count = name == "tune_blocks" and re.fullmatch(r"-1|[0-9]+", value)
+        if is_count or (name == "net" and is_own(value)):
             pairs[name] = value
             continue
         if name != "method" and name not in valid:
@@ -51,6 +55,5 @@ def parse_choices(text: str = "") -> Choices:
     std_aug = method.std_aug or (recipe == "camixup" and not method.is_baseline)
     if "std_aug" in pairs:
         std_aug = pairs["std_aug"] == "true"
-    return Choices(
-        pairs["method"], pairs.get("net"), pairs.get("ensemble", "none"), recipe, std_aug
-    )
+    ensemble, tune_blocks = pairs.get("ensemble", "none"), int(pairs.get("tune_blocks", 0))
+    return Choices(pairs["method"], pairs.get("net"), ensemble, recipe, std_aug, tune_blocks)

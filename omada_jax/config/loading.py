@@ -22,7 +22,12 @@ from omada_jax.errors import UserError, unknown_choice
 _logger = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parents[1]
 # Other settings follow from these keys, so setting one is the same as making the choice.
-_CHOICE_OF_KEY = {"method": "method", "model.net": "net", "ensemble.kind": "ensemble"}
+_CHOICE_OF_KEY = {
+    "method": "method",
+    "model.net": "net",
+    "ensemble.kind": "ensemble",
+    "model.tune_blocks": "tune_blocks",
+}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 # Keys that stored configs may hold and that no longer exist, with the value that is now the rule.
 _RETIRED = {"attack.stop_at_target": False, "attack.targets": "uniform", "attack.fresh": False}

@@ -1,10 +1,13 @@
-"""The settings that follow from the choices: at the papers' scale, and at a laptop's."""
+"""The settings that follow from the choices: at the papers' scale, at a laptop's, for photos."""
+
+import re
 
 from ml_collections import ConfigDict
 
 from omada_jax.config.choices import Choices, parse_choices
-from omada_jax.config.defaults import default_config
-from omada_jax.methods import find_method
+from omada_jax.config.defaults import default_config, freeze
+from omada_jax.errors import UserError
+from omada_jax.methods import find_method, trains_on_features
 
 # OMADA's Table A1: weight decay, epochs, the epochs at which the rate drops, batch size.
 _TABLE_A1 = {
@@ -23,6 +26,7 @@ def _chosen(choices: Choices, default_net: str) -> ConfigDict:
     config.model.net = choices.net or default_net
     config.ensemble.kind = choices.ensemble
     config.augment.standard = choices.std_aug
+    config.model.tune_blocks = choices.tune_blocks
     if choices.recipe == "camixup" or choices.ensemble == "batch":
         config.ensemble.size = 4
     if choices.recipe == "camixup":
@@ -88,3 +92,33 @@ def small_config(choices: str, source: str = "") -> ConfigDict:
     config.attack.steps = 150
     config.runtime.checkpoint_seconds = 30.0
     return _with_methods_settings(config)
+
+
+def photo_config(choices: str, source: str = "") -> ConfigDict:
+    """Settings for photos, on a pretrained backbone. The default method is `recommended`."""
+    names_method = choices.strip(" ,") and "=" not in choices.strip(" ,").partition(",")[0]
+    chosen = parse_choices(choices if names_method else f"recommended,{choices}")
+    if chosen.net:
+        raise UserError(
+            f"The photos config has a pretrained backbone in the place of net={chosen.net}. Set "
+            "model.backbone, or use --config=small to train that network from nothing."
+        )
+    config, method = _chosen(chosen, default_net="small"), find_method(chosen.method)
+    config.data.update(source=source, resize="backbone")
+    config.model.backbone = "facebook/dinov2-small"
+    config.ensemble.dropout_rate = 0.2
+    config.recommended.update(cutmix_share=0.0, noise_share=0.0)
+    config.augment.pad = 8
+    # A crop would send every image through a frozen backbone again in each epoch.
+    is_asked_for = re.search(r"std_aug\s*=", choices) or (method.is_baseline and method.std_aug)
+    config.augment.standard = chosen.std_aug and bool(chosen.tune_blocks or is_asked_for)
+    config.train.update(optimiser="adamw", learning_rate=1e-3, weight_decay=0.05, checkpoint="last")
+    config.train.update(epochs=20, batch_size=64, schedule="cosine", warmup_epochs=1.0)
+    if not trains_on_features(freeze(config)):
+        config.train.update(epochs=5, batch_size=16, warmup_epochs=0.5)
+        config.evaluation.batch_size = 16
+    config.generator.update(steps=400, hidden=256, learning_rate=1e-3)
+    config.attack.update(steps=20, step_size=0.01, samples_per_path=2)
+    config.runtime.checkpoint_seconds = 60.0
+    # The settings that `recommended` brings are for networks that start from nothing.
+    return config if method.fits_head else _with_methods_settings(config)

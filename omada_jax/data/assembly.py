@@ -3,15 +3,18 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from omada_jax.data import cache, checks, splitting
+from omada_jax.data.config import BACKBONES_OWN
 from omada_jax.data.dataset import Dataset, Split
 from omada_jax.data.decoding import Files
-from omada_jax.data.limits import MAX_SIDE
-from omada_jax.data.preprocessing import Preprocessing, conform, parse_colour
+from omada_jax.data.lazy import LazyImages, Pixels
+from omada_jax.data.limits import MAX_HELD_SIDE, MAX_SIDE
+from omada_jax.data.preprocessing import Preprocessing, conform, conform_lazily, parse_colour
 from omada_jax.data.source import SPLITS, Problem, Source
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
@@ -26,6 +29,8 @@ _MAX_MADE_TEST = 10_000
 _Shape = tuple[int, int, int]
 # For each split, the part of the source that it comes from and its rows there.
 _Rows = dict[str, tuple[str, np.ndarray]]
+# Chooses the preprocessing, given how many images there are.
+Framing = Callable[[int], Preprocessing]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,8 +44,8 @@ class Findings:
     preprocessing: Preprocessing
 
 
-def assemble(source: Source, config: DataSettings) -> Findings:
-    """Decodes, splits and checks a source."""
+def assemble(source: Source, config: DataSettings, framing: Framing | None = None) -> Findings:
+    """Decodes, splits and checks a source. With a `framing`, its images stay on disk."""
     if "train" not in source.parts:
         raise UserError(
             f"{source.name} has no training images.\nAdd a train split, or do not split the data."
@@ -51,12 +56,15 @@ def assemble(source: Source, config: DataSettings) -> Findings:
         for split, part in source.parts.items()
         if isinstance(part.images, list)
     }
-    shapes = _shapes(source, files)
-    preprocessing = _choose_preprocessing(shapes, bool(files), config)
+    if framing:
+        shapes: collections.Counter[_Shape] = collections.Counter()
+        preprocessing = framing(sum(len(part.labels) for part in source.parts.values()))
+    else:
+        shapes = _shapes(source, files)
+        preprocessing = _choose_preprocessing(shapes, bool(files), config)
+    lazy = bool(framing) or max(preprocessing.shape) > MAX_HELD_SIDE
     images = {
-        split: files[split].decode(preprocessing)
-        if isinstance(part.images, list)
-        else conform(part.images, preprocessing, config.cache_dir)
+        split: _sized(files.get(split, part.images), preprocessing, config.cache_dir, lazy)
         for split, part in source.parts.items()
     }
     hashes = {split: checks.image_hashes(array) for split, array in images.items()}
@@ -78,7 +86,7 @@ def assemble(source: Source, config: DataSettings) -> Findings:
     if all(problem.severity == "warning" for problem in problems):
         train, validation, test = (
             Split(
-                cache.take(images[part], rows, config.cache_dir),
+                _rows_of(images[part], rows, config.cache_dir),
                 labels[split],
                 names[split] if files else None,
             )
@@ -91,15 +99,27 @@ def assemble(source: Source, config: DataSettings) -> Findings:
     return Findings(dataset, problems, counts, shapes, preprocessing)
 
 
-def pixels(images: np.ndarray | list[str], to: Preprocessing, cache_dir: str) -> np.ndarray:
+def pixels(
+    images: np.ndarray | list[str], to: Preprocessing, cache_dir: str, lazy: bool = False
+) -> Any:
     """Arrays or files as uint8 NHWC. Raises `UserError` if any file is unreadable."""
-    if not isinstance(images, list):
-        return conform(images, to, cache_dir)
-    files = Files(images, cache_dir)
-    decoded = files.decode(to)
-    if files.unreadable:
-        raise UserError(_unreadable(files).message)
-    return decoded
+    given = Files(images, cache_dir) if isinstance(images, list) else images
+    sized = _sized(given, to, cache_dir, lazy)
+    if isinstance(given, Files) and given.unreadable:
+        raise UserError(_unreadable(given).message)
+    return sized
+
+
+def _sized(images: Any, to: Preprocessing, cache_dir: str, lazy: bool) -> Pixels:
+    if isinstance(images, Files):
+        return images.stream(to) if lazy else images.decode(to)
+    return conform_lazily(images, to) if lazy else conform(images, to, cache_dir)
+
+
+def _rows_of(images: Pixels, rows: np.ndarray, cache_dir: str) -> Pixels:
+    if isinstance(images, LazyImages):
+        return images.select(rows)
+    return cache.take(images, rows, cache_dir)
 
 
 def _shapes(source: Source, files: Mapping[str, Files]) -> collections.Counter[_Shape]:
@@ -135,7 +155,8 @@ def _choose_preprocessing(
             "Set data.image_size, for instance to 32 or 64, to shrink them."
         )
     channels = config.channels or max((shape[2] for shape in shapes), default=3)
-    return Preprocessing(height, width, channels, config.resize, parse_colour(config.background))
+    resize = "crop" if config.resize == BACKBONES_OWN else config.resize
+    return Preprocessing(height, width, channels, resize, parse_colour(config.background))
 
 
 def _choose_rows(source: Source, hashes: np.ndarray, config: DataSettings) -> _Rows:

@@ -1,12 +1,14 @@
 """Arrays on disk: those kept between runs, and scratch space for those too large for memory."""
 
 import contextlib
+import dataclasses
 import hashlib
 import math
 import os
 import shutil
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +20,7 @@ CHUNK_BYTES = 16 << 20
 IN_MEMORY_BYTES = 512 << 20
 # Raise this when the same files would decode to other pixels.
 _FORMAT = 1
+_REMEDY = "Set data.cache_dir to another folder"
 
 
 def directory(cache_dir: str | Path = "") -> Path:
@@ -82,15 +85,44 @@ def take(images: np.ndarray, rows: np.ndarray, cache_dir: str | Path = "") -> np
 
 def make_room(folder: Path, size: int) -> None:
     """Creates a folder, and makes sure that `size` bytes can be written there."""
-    remedy = "Set data.cache_dir to another folder"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}.\n{remedy}.") from error
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.\n{_REMEDY}.") from error
     # A memory map that outgrows its disk kills the process without a message.
     if (free := shutil.disk_usage(folder).free) < size:
         raise UserError(
             f"The images need {size / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB "
-            f"free.\n{remedy}, or lower data.image_size."
+            f"free.\n{_REMEDY}, or lower data.image_size."
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Shelf:
+    """Small entries, each a file of its own, so that a new one costs no more than itself."""
+
+    folder: Path
+
+    def get(self, number: int) -> bytes | None:
+        """None if the entry is missing or damaged."""
+        try:
+            with open(self._path(number), "rb") as file:
+                checksum, content = file.read(4), file.read()
+        except OSError:
+            return None
+        return content if checksum == zlib.crc32(content).to_bytes(4) else None
+
+    def put(self, number: int, content: bytes) -> None:
+        # A half-written entry fails its checksum, and is made again.
+        path = Path(self._path(number))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(zlib.crc32(content).to_bytes(4) + content)
+        except OSError as error:
+            raise UserError(
+                f"Cannot write to {self.folder}: {error.strerror}.\n{_REMEDY}."
+            ) from error
+
+    def _path(self, number: int) -> str:
+        return f"{self.folder}/{number % 256:02x}/{number:016x}"

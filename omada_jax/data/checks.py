@@ -2,27 +2,25 @@
 
 import collections
 import difflib
-import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from omada_jax.data.cache import chunks
+from omada_jax.data.lazy import LazyImages, Pixels, pixel_hash
 from omada_jax.data.source import SPLITS, Problem, Source
 
 # The hash of an unreadable file, which is a copy of nothing.
 NO_IMAGE = 0
 
 
-def image_hashes(images: np.ndarray) -> np.ndarray:
+def image_hashes(images: Pixels) -> np.ndarray:
     """64 bits for each image, equal where the pixels are."""
-    digests = (
-        hashlib.sha256(image.data).digest()[:8]
-        for rows in chunks(images.shape)
-        for image in np.ascontiguousarray(images[rows])
-    )
-    return np.frombuffer(bytearray().join(digests), "<u8")
+    if isinstance(images, LazyImages):
+        return images.hashes.copy()
+    each = (pixel_hash(image) for rows in chunks(images.shape) for image in images[rows])
+    return np.fromiter(each, np.uint64, len(images))
 
 
 def class_problems(source: Source) -> Iterator[Problem]:

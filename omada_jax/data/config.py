@@ -10,6 +10,8 @@ from omada_jax.errors import UserError, unknown_choice
 from omada_jax.settings import DataSettings
 
 __getattr__ = former_names(__name__)
+# The value of `data.resize` that leaves the choice to a backbone.
+BACKBONES_OWN = "backbone"
 
 
 def resolve(settings: Mapping[str, Any]) -> DataSettings:
@@ -34,7 +36,7 @@ def resolve(settings: Mapping[str, Any]) -> DataSettings:
         raise UserError(
             f"data.channels is {config.channels}. Use 1 for grey, 3 for colour or 0 to choose."
         )
-    if config.resize not in RESIZE_MODES:
-        raise unknown_choice("data.resize", config.resize, RESIZE_MODES)
+    if config.resize not in (*RESIZE_MODES, BACKBONES_OWN):
+        raise unknown_choice("data.resize", config.resize, (*RESIZE_MODES, BACKBONES_OWN))
     parse_colour(config.background)
     return config

@@ -3,18 +3,23 @@
 import dataclasses
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from omada_jax.data.cache import chunks
+from omada_jax.data.lazy import LazyImages
 from omada_jax.data.preprocessing import Preprocessing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """uint8 NHWC images (perhaps a memory map), int32 labels, and file names if there are any."""
+    """uint8 NHWC images, int32 labels, and file names if there are any.
 
-    images: np.ndarray
+    The images are an array, a memory map or `LazyImages`, which all index alike.
+    """
+
+    images: Any
     labels: np.ndarray
     names: Sequence[str] | None = None
 
@@ -32,8 +37,9 @@ class Split:
     def fingerprint(self) -> str:
         """A hash of the images and labels, in order. File names do not count."""
         digest = hashlib.sha256(repr(tuple(self.images.shape)).encode())
-        for rows in chunks(self.images.shape):
-            digest.update(np.ascontiguousarray(self.images[rows]).data)
+        content = self.images.hashes if isinstance(self.images, LazyImages) else self.images
+        for rows in chunks(content.shape):
+            digest.update(np.ascontiguousarray(content[rows]).data)
         digest.update(self.labels.astype("<i4").tobytes())
         return digest.hexdigest()
 

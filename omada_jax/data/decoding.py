@@ -1,5 +1,6 @@
 """Many image files, decoded once, in parallel, into the cache."""
 
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -13,7 +14,9 @@ import PIL
 from tqdm import tqdm
 
 from omada_jax.data import cache, pictures
+from omada_jax.data.lazy import LazyImages, pixel_hash
 from omada_jax.data.preprocessing import Preprocessing, read_image
+from omada_jax.errors import UserError
 
 _FILES_PER_TASK = 64
 _MAX_WORKERS = 16
@@ -27,7 +30,10 @@ class Files:
         self.paths = paths
         self.unreadable: dict[int, str] = {}
         self._folder = cache.directory(cache_dir) / "images"
-        self._state = _state(paths)
+
+    @functools.cached_property
+    def _state(self) -> str:
+        return _state(self.paths)
 
     def shapes(self) -> np.ndarray:
         """The height, width and channels of each file, or zeros where it is unreadable."""
@@ -41,6 +47,20 @@ class Files:
             preprocessing.shape,
             np.uint8,
             functools.partial(read_image, preprocessing=preprocessing),
+        )
+
+    def stream(self, preprocessing: Preprocessing) -> LazyImages:
+        """Decodes only the files that are new, each into a cache entry of its own."""
+        folder = self._folder.absolute() / cache.key(preprocessing, PIL.__version__)
+        cache.make_room(folder, 0)
+        photos = _Photos(preprocessing, cache.Shelf(folder / "files"), cache.Shelf(folder))
+        hashes, paths = np.zeros(len(self.paths), np.uint64), list(map(os.path.abspath, self.paths))
+        self._fill("Reading", hashes, photos.add)
+        return LazyImages(
+            preprocessing.shape,
+            hashes,
+            np.arange(len(paths)),
+            lambda row: photos.read(paths[row], int(hashes[row])),
         )
 
     def _cached(
@@ -84,6 +104,33 @@ class Files:
                 self.unreadable[row] = result
             else:
                 array[row] = result
+
+
+@dataclasses.dataclass(frozen=True)
+class _Photos:
+    """`hashes` leads from the state of a file to its pixels' hash, and `pixels` from there on."""
+
+    preprocessing: Preprocessing
+    hashes: cache.Shelf
+    pixels: cache.Shelf
+
+    def add(self, path: str) -> int:
+        state = int(_state([path])[:16], 16)
+        if known := self.hashes.get(state):
+            return int.from_bytes(known)
+        image = read_image(path, self.preprocessing)
+        self.pixels.put(number := pixel_hash(image), image.tobytes())
+        self.hashes.put(state, number.to_bytes(8))
+        return number
+
+    def read(self, path: str, number: int) -> np.ndarray:
+        if stored := self.pixels.get(number):
+            return np.frombuffer(stored, np.uint8).reshape(self.preprocessing.shape)
+        image = read_image(path, self.preprocessing)
+        if pixel_hash(image) != number:
+            raise UserError(f"{path} has changed since it was read. Run the command again.")
+        self.pixels.put(number, image.tobytes())
+        return image
 
 
 def _read_each(read: Callable[[str], object], paths: Sequence[str]) -> list[object]:

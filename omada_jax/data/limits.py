@@ -2,6 +2,8 @@
 
 MAX_CLASSES = 1000
 # The longest side of an image as the networks see it.
-MAX_SIDE = 256
+MAX_SIDE = 518
+# Past this side, images are read a batch at a time.
+MAX_HELD_SIDE = 256
 # Of one file before resizing; just under where Pillow suspects a decompression bomb.
 MAX_FILE_PIXELS = 89_000_000

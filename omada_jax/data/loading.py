@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from omada_jax.data import readers
-from omada_jax.data.assembly import assemble, pixels
+from omada_jax.data.assembly import Framing, assemble, pixels
 from omada_jax.data.config import resolve
 from omada_jax.data.dataset import Dataset
+from omada_jax.data.lazy import LazyImages
 from omada_jax.data.source import SPLITS, Source, array_source
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
@@ -18,13 +19,14 @@ from omada_jax.settings import DataSettings
 logger = logging.getLogger(__name__)
 
 
-def load(config: Mapping[str, Any]) -> Dataset:
+def load(config: Mapping[str, Any], framing: Framing | None = None) -> Dataset:
     """The data set that the `data` section of a config describes.
 
     Runs the checks of `omada check`: errors raise `UserError`, and warnings are logged and kept.
+    A backbone's `framing` takes the place of the keys for the images' shape.
     """
     config = resolve(config)
-    return _checked(readers.read(config), config)
+    return _checked(readers.read(config), config, framing)
 
 
 def from_arrays(
@@ -60,11 +62,12 @@ def load_ood(config: DataSettings, like: Dataset) -> np.ndarray | None:
     config = resolve(config)
     if not config.ood_source:
         return None
-    return pixels(readers.read_ood(config), like.preprocessing, config.cache_dir)
+    lazy = isinstance(like.train.images, LazyImages)
+    return pixels(readers.read_ood(config), like.preprocessing, config.cache_dir, lazy)
 
 
-def _checked(source: Source, config: DataSettings) -> Dataset:
-    findings = assemble(source, config)
+def _checked(source: Source, config: DataSettings, framing: Framing | None = None) -> Dataset:
+    findings = assemble(source, config, framing)
     if findings.dataset is None:
         errors = [problem.message for problem in findings.problems if problem.severity == "error"]
         raise UserError("\n".join(errors))

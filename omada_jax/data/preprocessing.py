@@ -10,11 +10,12 @@ from PIL import Image, ImageColor, ImageOps
 
 from omada_jax.data import cache, pictures
 from omada_jax.data.arrays import as_images
+from omada_jax.data.lazy import LazyImages, Pixels, pixel_hash
 from omada_jax.errors import UserError, unknown_choice
 
 RESIZE_MODES = ("crop", "pad", "stretch")
-# Pillow widens this filter when it shrinks an image, so nothing aliases.
-_FILTER = Image.Resampling.BICUBIC
+# Pillow widens these filters when it shrinks an image, so nothing aliases.
+FILTERS = {each.name.lower(): each for each in Image.Resampling}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Preprocessing:
     """The shape that images are given, and how they get there.
 
     `resize` is "crop" (fill the frame, keep the centre), "pad" (fit inside it) or "stretch".
-    `background` is the RGB colour behind transparent pixels and of padding.
+    `background` is the RGB colour behind transparent pixels and of padding. A crop may first scale
+    the shorter side to `shorter_side`, as a backbone's own preprocessing does, and lose a margin.
     """
 
     height: int
@@ -30,10 +32,14 @@ class Preprocessing:
     channels: int
     resize: str = "crop"
     background: tuple[int, int, int] = (255, 255, 255)
+    shorter_side: int = 0
+    filter: str = "bicubic"
 
     def __post_init__(self) -> None:
         if self.resize not in RESIZE_MODES:
             raise unknown_choice("resize mode", self.resize, RESIZE_MODES)
+        if self.filter not in FILTERS:
+            raise unknown_choice("filter", self.filter, FILTERS)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -41,7 +47,11 @@ class Preprocessing:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, as JSON can hold them."""
-        return {**dataclasses.asdict(self), "background": list(self.background)}
+        fields = {**dataclasses.asdict(self), "background": list(self.background)}
+        for name in ("shorter_side", "filter"):  # Programs that read bundles may not know these.
+            if fields[name] == getattr(Preprocessing, name):
+                del fields[name]
+        return fields
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Preprocessing":
@@ -81,6 +91,20 @@ def conform(
     return conformed
 
 
+def conform_lazily(images: Pixels, preprocessing: Preprocessing) -> LazyImages:
+    """As `conform`, but each uint8 image is resized only when it is asked for."""
+    if isinstance(images, LazyImages) and images.image_shape == preprocessing.shape:
+        return images
+    salt = repr((images.shape[1:], preprocessing)).encode()
+    hashes = np.fromiter((pixel_hash(images[row], salt) for row in range(len(images))), np.uint64)
+    return LazyImages(
+        preprocessing.shape,
+        hashes,
+        np.arange(len(images)),
+        lambda row: conform(images[row : row + 1], preprocessing)[0],
+    )
+
+
 def _fit(picture: Image.Image, to: Preprocessing) -> np.ndarray:
     # Flatten before resizing, or hidden colour would bleed into visible pixels.
     if picture.mode in ("LA", "RGBA"):
@@ -89,22 +113,34 @@ def _fit(picture: Image.Image, to: Preprocessing) -> np.ndarray:
     mode = "L" if to.channels == 1 else "RGB"
     if picture.mode != mode:
         picture = picture.convert(mode)
-    size = (to.width, to.height)
+    size, resample = (to.width, to.height), FILTERS[to.filter]
     if picture.size != size:
-        if to.resize == "crop":
-            picture = ImageOps.fit(picture, size, _FILTER)
+        if to.resize == "crop" and to.shorter_side:
+            picture = _centre(picture, size, to.shorter_side, resample)
+        elif to.resize == "crop":
+            picture = ImageOps.fit(picture, size, resample)
         elif to.resize == "pad":
-            picture = _pad(picture, size, to.background)
+            picture = _pad(picture, size, to.background, resample)
         else:
-            picture = picture.resize(size, _FILTER)
+            picture = picture.resize(size, resample)
     return np.array(picture).reshape(to.shape)
 
 
-def _pad(picture: Image.Image, size: tuple[int, int], colour: tuple[int, int, int]) -> Image.Image:
+def _centre(picture: Image.Image, size: tuple[int, int], side: int, resample: int) -> Image.Image:
+    """Equals scaling the whole picture and then cropping it, to within a grey level."""
+    scaled = np.array(picture.size) * side // min(picture.size)
+    corner = (scaled - size) // 2
+    box = np.stack([corner, corner + size]) * picture.size / scaled
+    return picture.resize(size, resample, tuple(box.ravel().tolist()))
+
+
+def _pad(
+    picture: Image.Image, size: tuple[int, int], colour: tuple[int, int, int], resample: int
+) -> Image.Image:
     # ImageOps.pad fails on an image so thin that one side rounds to no pixels.
     scale = min(size[0] / picture.width, size[1] / picture.height)
     width, height = (max(1, round(side * scale)) for side in picture.size)
     frame = Image.new("RGB", size, colour).convert(picture.mode)
     corner = ((size[0] - width) // 2, (size[1] - height) // 2)
-    frame.paste(picture.resize((width, height), _FILTER), corner)
+    frame.paste(picture.resize((width, height), resample), corner)
     return frame

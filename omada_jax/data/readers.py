@@ -24,6 +24,11 @@ def read(config: DataSettings) -> Source:
     return {"folders": folders, "idx": idx, "npz": npz, "table": table}[kind].read(path)
 
 
+def check_exists(source: str) -> None:
+    if source != "digits" and not source.startswith(tfds_source.PREFIX):
+        _locate("data.source", source)
+
+
 def read_ood(config: DataSettings) -> np.ndarray | list[str]:
     """The test images of `config.ood_source`, or all its images if it is not split."""
     name = config.ood_source

@@ -15,8 +15,13 @@ from omada_jax.methods.mixup import ManifoldMixup, Mixup
 from omada_jax.methods.omada import GatedOmadaHalf, LabelMode, OmadaHalf
 from omada_jax.methods.smoothing import LabelSmoothing
 from omada_jax.runtime.order import classifier_steps
+from omada_jax.settings import Settings
 
 __all__ = ["METHODS", "Augmentation", "Batch", "Ingredients", "Method"]
+
+
+# For stages that only blend, replace or relabel rows.
+_anywhere = functools.partial(Method, needs_pixels=lambda config: False)
 
 
 def _omada(sampler: str, label_mode: LabelMode) -> Method:
@@ -24,7 +29,7 @@ def _omada(sampler: str, label_mode: LabelMode) -> Method:
         assert given.omada_set is not None
         return [OmadaHalf(given.omada_set, label_mode)]
 
-    return Method(build, sampler=sampler, batch_multiple=2)
+    return _anywhere(build, sampler=sampler, batch_multiple=2)
 
 
 def _gated_omada(given: Ingredients) -> list[Augmentation]:
@@ -59,13 +64,13 @@ def _recommended(given: Ingredients) -> list[Augmentation]:
 _with_augmix = functools.partial(Method, from_slides=True, slides_pad=2)
 BASELINE = "base"
 METHODS: dict[str, Method] = {
-    BASELINE: Method(no_stages, check=checks.without_crop),
+    BASELINE: _anywhere(no_stages, check=checks.without_crop),
     "std_aug": Method(no_stages, std_aug=True, check=checks.with_crop),
-    "mixup": Method(lambda given: [_mixup(given)]),
-    "manifold_mixup": Method(
+    "mixup": _anywhere(lambda given: [_mixup(given)]),
+    "manifold_mixup": _anywhere(
         lambda given: [ManifoldMixup(given.config.mixup.alpha)], mixup_alpha=2.0, mixes_hidden=True
     ),
-    "label_smoothing": Method(
+    "label_smoothing": _anywhere(
         lambda given: [LabelSmoothing(given.config.smoothing.epsilon)], check=checks.smooths
     ),
     "ceda": Method(lambda given: [Ceda()], batch_multiple=4),
@@ -75,12 +80,12 @@ METHODS: dict[str, Method] = {
     "omada_se": _omada("entropy", "soft"),
     "omada_se_h": _omada("entropy", "hard"),
     "omada_se_u": _omada("entropy", "uniform"),
-    "camixup": Method(lambda given: [_class_gated(given)], from_slides=True),
-    "camixup_forgetting": Method(lambda given: [_forgetting_gated(given)], from_slides=True),
+    "camixup": _anywhere(lambda given: [_class_gated(given)], from_slides=True),
+    "camixup_forgetting": _anywhere(lambda given: [_forgetting_gated(given)], from_slides=True),
     "augmix": _with_augmix(lambda given: [AugMix()]),
     "augmixup": _with_augmix(lambda given: [_augmix_to_mix(given), _mixup(given)]),
     "augcamixup": _with_augmix(lambda given: [_augmix_to_mix(given), _class_gated(given)]),
-    "caomada": Method(_gated_omada, sampler="entropy", batch_multiple=2),
+    "caomada": _anywhere(_gated_omada, sampler="entropy", batch_multiple=2),
     "recommended": Method(
         _recommended,
         std_aug=True,
@@ -94,6 +99,8 @@ METHODS: dict[str, Method] = {
             "train.checkpoint": "last",
         },
         check=checks.has_room_for_noise,
+        needs_pixels=lambda config: any(config.recommended.values()),
+        fits_head=True,
     ),
 }
 
@@ -102,6 +109,19 @@ def find_method(name: str) -> Method:
     if name not in METHODS:
         raise unknown_choice("method", name, METHODS)
     return METHODS[name]
+
+
+def trains_on_features(config: Settings) -> bool:
+    """Whether the backbone is frozen and no stage changes pixels, so that it can run just once."""
+    model, augment = config.model, config.augment
+    if not model.backbone or model.tune_blocks or augment.standard or augment.own:
+        return False
+    return not find_method(config.method).needs_pixels(config)
+
+
+def fits_head(config: Settings) -> bool:
+    is_single = config.ensemble.kind == "none" and not config.model.init_from
+    return trains_on_features(config) and is_single and find_method(config.method).fits_head
 
 
 def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:

@@ -26,6 +26,7 @@ class Batch(flax.struct.PyTreeNode):
     # If set, the network blends each row's activations at this site with the reversed batch's.
     hidden_site: jax.Array | None = None
     hidden_weights: jax.Array | None = None
+    feature_shift: jax.Array | None = None  # Added to a pretrained backbone's features.
 
 
 class Augmentation:
@@ -95,6 +96,8 @@ class Method:
       mixes_hidden: Whether the network must offer its mixing sites.
       slides_pad: The default of `augment.pad` at the papers' scale, under `recipe=camixup`.
       check: Raises `UserError` for settings that it cannot work with.
+      needs_pixels: If not, its stages also work on a frozen backbone's cached features.
+      fits_head: Whether a single model on such features gets the kernel head, and no loop.
     """
 
     build: Callable[[Ingredients], Sequence[Augmentation]]
@@ -109,6 +112,8 @@ class Method:
     mixes_hidden: bool = False
     slides_pad: int | None = None
     check: Callable[[Settings], None] = lambda config: None
+    needs_pixels: Callable[[Settings], bool] = lambda config: True
+    fits_head: bool = False
 
     @property
     def phases(self) -> list[str]:

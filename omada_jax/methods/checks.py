@@ -20,5 +20,6 @@ def smooths(config: Settings) -> None:
 
 
 def has_room_for_noise(config: Settings) -> None:
-    if config.train.batch_size < 8:
+    has_noise = config.recommended.noise_share or not config.model.backbone
+    if has_noise and config.train.batch_size < 8:
         raise UserError("recommended needs train.batch_size of 8 or more: two images are noise.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from omada_jax.methods.base import Augmentation, Batch
 from omada_jax.methods.gate import ClassGate
-from omada_jax.omada.attack.omada_set import OmadaSet
+from omada_jax.omada.attack.omada_set import OmadaSet, ShiftedSet
 from omada_jax.runtime import order
 
 LabelMode = Literal["soft", "hard", "uniform"]
@@ -21,6 +21,13 @@ class Drawn(NamedTuple):
     sources: Any
 
 
+class _Shifted(NamedTuple):
+    images: Any
+    soft_labels: Any
+    sources: Any
+    shifts: Any
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class OmadaHalf(Augmentation):
     omada_set: OmadaSet
@@ -28,17 +35,18 @@ class OmadaHalf(Augmentation):
 
     before_crop = True
 
-    def supply(self, seed: tuple[int, ...], step: int, batch_size: int) -> Drawn:
+    def supply(self, seed: tuple[int, ...], step: int, batch_size: int) -> Drawn | _Shifted:
         samples, half = self.omada_set, batch_size // 2
         rows = order.batch_rows(seed, len(samples), half, step)
-        return Drawn(samples.images[rows], samples.soft_labels[rows], samples.sources[rows])
+        drawn = Drawn(samples.images[rows], samples.soft_labels[rows], samples.sources[rows])
+        return _Shifted(*drawn, samples.shifts[rows]) if isinstance(samples, ShiftedSet) else drawn
 
     def admits(self, state: Any, drawn: Drawn) -> jax.Array:
         """Which samples take a real image's place."""
         return jnp.ones(len(drawn.images), bool)
 
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
-        images, targets, _ = batch.supplied
+        images, targets, *_ = batch.supplied
         half, num_classes = targets.shape
         if self.label_mode == "hard":
             targets = jax.nn.one_hot(targets.argmax(axis=-1), num_classes)
@@ -50,6 +58,10 @@ class OmadaHalf(Augmentation):
             chosen = admitted.reshape(-1, *[1] * (real.ndim - 1))
             return real.at[half:].set(jnp.where(chosen, samples, real[half:]))
 
+        if isinstance(batch.supplied, _Shifted):
+            shifts = batch.supplied.shifts
+            unmoved = jnp.zeros((len(batch.images), shifts.shape[-1]))
+            batch = batch.replace(feature_shift=with_samples(unmoved, shifts))
         return batch.replace(
             images=with_samples(batch.images, images / 255),
             targets=with_samples(batch.targets, targets),

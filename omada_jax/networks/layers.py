@@ -40,6 +40,7 @@ class Layers:
       dropout_keys: One key for each row, or a single one in an array for a mask that rows share.
       site: Called by the network with its activations at each mixing site.
       key: For any other draw that a network makes in training. It is the same on every device.
+      feature_shift: Added to a pretrained backbone's features, row by row.
     """
 
     members: int = 1
@@ -50,6 +51,7 @@ class Layers:
     dropout_keys: jax.Array | None = None
     site: Callable[[int, jax.Array], jax.Array] = _unchanged
     key: jax.Array | None = None
+    feature_shift: jax.Array | None = None
     _dropouts: Iterator[int] = dataclasses.field(default_factory=itertools.count, init=False)
 
     def conv(

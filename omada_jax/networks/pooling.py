@@ -19,6 +19,13 @@ def _windows(x: jax.Array) -> jax.Array:
     return x.reshape(batch, height // 2, 2, width // 2, 2, channels)
 
 
+def mean_and_spread(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Over the places of [batch, places, channels]. The spread shows what is small and local."""
+    mean = x.astype(jnp.float32).mean(axis=1)
+    # The constant keeps the gradient finite where a channel is flat.
+    return mean, jnp.sqrt(jnp.square(x - mean[:, None]).mean(axis=1) + 1e-6)
+
+
 def average_pool(x: jax.Array) -> jax.Array:
     return _windows(_even(x)).mean(axis=(2, 4))
 

@@ -13,8 +13,12 @@ from omada_jax.reports.drawing import BLUE, ORANGE, png
 _CLASSES_SHOWN = 5
 
 
-def paths_figure(explorations: Sequence[Exploration]) -> bytes:
-    """For each path: the latent map, the decoded strip with its labels, and Mixup beside it."""
+def paths_figure(explorations: Sequence[Exploration], by_nearest: bool = False) -> bytes:
+    """For each path: the latent map, the decoded strip with its labels, and Mixup beside it.
+
+    `by_nearest` says that the strips hold the real images nearest to the paths' points.
+    """
+    blended = "features blended (nearest photos)" if by_nearest else "pixels and labels blended"
     figure = Figure(figsize=(12.5, 2.6 * len(explorations)), layout="constrained")
     rows = figure.subfigures(len(explorations), 1, squeeze=False)[:, 0]
     for row, found in zip(rows, explorations, strict=True):
@@ -26,8 +30,9 @@ def paths_figure(explorations: Sequence[Exploration]) -> bytes:
         classes = [*ends, *others][:_CLASSES_SHOWN]
         source, target = (class_label(found.class_names, k) for k in ends)
         goal = f"the boundary with {target}" if found.boundary else target
+        goal += " (nearest photos)" * by_nearest
         _draw_trail(middle, found, found.attack, classes, f"OMADA: {source} → {goal}", BLUE)
-        _draw_trail(right, found, found.mixup, classes, "Mixup: pixels and labels blended", ORANGE)
+        _draw_trail(right, found, found.mixup, classes, f"Mixup: {blended}", ORANGE)
     return png(figure)
 
 
@@ -77,7 +82,7 @@ def show_images(axes: Axes, images: np.ndarray) -> None:
     strip = np.concatenate(list(images), axis=1)
     extent = (-0.5, len(images) - 0.5, images.shape[1] / images.shape[2], 0)
     rgb = np.broadcast_to(strip, (*strip.shape[:2], 3))
-    axes.imshow(rgb, interpolation="nearest", extent=extent)
+    axes.imshow(rgb, interpolation="nearest" if images.shape[1] <= 64 else "auto", extent=extent)
     axes.set(xticks=[], yticks=[])
 
 

@@ -37,11 +37,11 @@ class Estimate:
     device_bytes: int | None
 
     def describe(self) -> str:
-        phases = ", ".join(f"{name} {_duration(value)}" for name, value in self.seconds.items())
+        phases = ", ".join(f"{name} {duration(value)}" for name, value in self.seconds.items())
         memory = f"{self.host_bytes / 1e9:.1f} GB on the host"
         if self.device_bytes:
             memory += f", {self.device_bytes / 1e9:.1f} GB on each device"
-        total = _duration(sum(self.seconds.values()))
+        total = duration(sum(self.seconds.values()))
         return f"time        about {total} ({phases})\nmemory      about {memory}"
 
 
@@ -163,7 +163,7 @@ def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return _clock() - start, result
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.1f} {unit}"

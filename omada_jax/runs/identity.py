@@ -10,9 +10,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from omada_jax.config.defaults import default_config
+from omada_jax.config.defaults import default_config, freeze
 from omada_jax.config.loading import flatten, with_defaults
-from omada_jax.methods import find_method
+from omada_jax.methods import find_method, trains_on_features
 from omada_jax.storage import artefacts
 
 Record = dict[str, Any]  # The content of a run's config.json.
@@ -38,8 +38,12 @@ _PLAIN = (
 )
 # In the order in which they run.
 PHASES = {
-    "generator": Phase("generator precision", "train"),
-    "teacher": Phase(_PLAIN, "train validation"),
+    "generator": Phase("generator precision model.backbone", "train"),
+    "teacher": Phase(
+        _PLAIN,
+        "train validation",
+        declared=lambda config: {"on_features": True} if trains_on_features(freeze(config)) else {},
+    ),
     "set": Phase(
         "attack",
         "train",

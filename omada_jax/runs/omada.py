@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from omada_jax.omada.attack.explore import Explorer
+from omada_jax.omada.attack.feature_space import FeatureSpace, as_shifts, in_photos
 from omada_jax.omada.attack.omada_set import Attack, OmadaSet
 from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.quality import assess
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports import attack_figure
-from omada_jax.runs import results, reuse
+from omada_jax.runs import latent, results, reuse
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import loop
 from omada_jax.storage import files
@@ -24,6 +25,9 @@ _IMAGES_SHOWN = 12
 
 def obtain_generator(plan: Plan) -> tuple[Generator, dict[str, Any]]:
     """Trains the generator or reads a stored one. Also returns its history and training time."""
+
+    if plan.features:
+        return latent.obtain(plan)
 
     def make() -> Artefact:
         trained = loop.run(plan.generator_task(), plan.loop_settings)
@@ -39,6 +43,8 @@ def obtain_generator(plan: Plan) -> tuple[Generator, dict[str, Any]]:
 def add_generator(plan: Plan, prepared: results.Prepared) -> None:
     prepared.generator, training = obtain_generator(plan)
     prepared.history, prepared.seconds["generator"] = training["history"], training["seconds"]
+    if plan.features:
+        return  # Features need no decoder, so there is none to doubt.
     quality = prepared.metrics["generator"] = assess(prepared.generator, plan.dataset.validation)
     if quality["problems"]:
         _logger.warning(
@@ -53,7 +59,8 @@ def add_set(plan: Plan, prepared: results.Prepared) -> None:
     settings, generator = plan.settings.attack, prepared.generator
     assert plan.sampler and generator
     relabel = prepared.teacher if settings.teachers else None
-    attack = Attack(settings, plan.sampler, generator, plan.dataset.train, relabel)
+    train = (plan.features.dataset if plan.features else plan.dataset).train
+    attack = Attack(settings, plan.sampler, generator, train, relabel)
 
     def make() -> Artefact:
         start = time.monotonic()
@@ -68,10 +75,13 @@ def add_set(plan: Plan, prepared: results.Prepared) -> None:
     if prepared.draws:
         # Now, so that a user can look at them while the classifier trains.
         prepared.figures |= draw(plan, generator, prepared)
+    if plan.features and not plan.on_features:
+        prepared.samples = as_shifts(prepared.samples, train, plan.dataset.train)
 
 
 def draw(plan: Plan, generator: Generator, omada: results.Prepared) -> dict[str, bytes]:
-    dataset, attack, samples = plan.dataset, plan.settings.attack, omada.samples
+    dataset = plan.features.dataset if plan.features else plan.dataset
+    attack, samples = plan.settings.attack, omada.samples
     assert samples is not None
     explorer = Explorer(generator, dataset, attack.steps, attack.step_size)
     present = np.unique(dataset.train.labels)
@@ -80,16 +90,19 @@ def draw(plan: Plan, generator: Generator, omada: results.Prepared) -> dict[str,
         explorer.attack(explorer.typical_image(classes[first]), classes[first + 1], first == 4)
         for first in (0, 2, 4)
     ]
-    shown = dataset.validation.images[:: -(-len(dataset.validation) // _IMAGES_SHOWN)]
     rows = np.random.default_rng(0).permutation(len(samples))[: 2 * _IMAGES_SHOWN]
-    figures = {
-        "attack_paths": attack_figure.paths_figure(explorations),
-        "reconstructions": attack_figure.reconstructions_figure(
-            shown, generator.decode(generator.encode(shown))
-        ),
-        "omada_samples": attack_figure.samples_figure(
-            samples.images[rows], samples.soft_labels[rows], dataset.class_names
-        ),
-    }
+    images, figures = samples.images[rows], {}
+    if isinstance(generator, FeatureSpace):
+        photos = plan.dataset.train
+        explorations = [in_photos(each, generator, dataset.train, photos) for each in explorations]
+        images = photos.images[generator.nearest(images, dataset.train.images)]
+    else:
+        shown = dataset.validation.images[:: -(-len(dataset.validation) // _IMAGES_SHOWN)]
+        rebuilt = generator.decode(generator.encode(shown))
+        figures["reconstructions"] = attack_figure.reconstructions_figure(shown, rebuilt)
+    figures["attack_paths"] = attack_figure.paths_figure(explorations, bool(plan.features))
+    figures["omada_samples"] = attack_figure.samples_figure(
+        images, samples.soft_labels[rows], dataset.class_names
+    )
     results.write_figures(plan.workdir, figures)
     return figures

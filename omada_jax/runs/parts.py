@@ -1,4 +1,4 @@
-"""What a config takes from outside the package: a network, a stage and starting weights."""
+"""What a config takes from outside: a network, a stage, starting weights, a backbone."""
 
 import dataclasses
 import functools
@@ -18,7 +18,9 @@ from omada_jax.config import modules
 from omada_jax.errors import UserError
 from omada_jax.methods import Augmentation, find_method
 from omada_jax.methods.own import FunctionStage
+from omada_jax.networks.backbones import Backbone
 from omada_jax.networks.own import OwnNetwork
+from omada_jax.runs import backbone as backbones
 from omada_jax.runs import start
 from omada_jax.runs.identity import Record
 from omada_jax.settings import Settings
@@ -36,16 +38,24 @@ class Parts:
     code: Mapping[str, modules.Code] = dataclasses.field(default_factory=dict)
     loaded: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     weights: start.Start | None = None
+    backbone: Backbone | None = None
 
     @classmethod
-    def of(cls, config: ConfigDict, run: epath.Path | None = None) -> "Parts":
+    def of(
+        cls, config: ConfigDict, run: epath.Path | None = None, backbone: Backbone | None = None
+    ) -> "Parts":
+        """`backbone` is the config's, if it has been read already."""
         code = modules.named_in(config)
         weights = start.read(config.model.init_from, run) if config.model.init_from else None
-        return cls(code, {key: each.load() for key, each in code.items()}, weights)
+        if config.model.backbone and not backbone:
+            backbone = backbones.read(config.model.backbone, run)
+        return cls(code, {key: each.load() for key, each in code.items()}, weights, backbone)
 
     @classmethod
     def network_of(cls, run: epath.Path, record: Record) -> "Parts":
         """The code that a stored run's weights belong to. No other version is imported."""
+        if backbones.KEY in record.get("parts", {}):
+            return cls(backbone=backbones.kept_in(run, record))
         if not (entry := record.get("parts", {}).get(NETWORK)):
             return cls()
         spec, state = record["config"]["model"]["net"], "cannot be found"
@@ -65,6 +75,8 @@ class Parts:
             key: {"digest": code.digest, "folder": os.fspath(code.folder)}
             for key, code in self.code.items()
         }
+        if self.backbone:
+            entries[backbones.KEY] = {"digest": self.backbone.digest, **self.backbone.description}
         return entries | ({start.KEY: self.weights.entry} if self.weights else {})
 
     @property
@@ -78,8 +90,13 @@ class Parts:
                     files.write_bytes(copy, text.encode("utf-8", "surrogateescape"))
         if self.weights and not (run / start.COPY).exists():
             files.write_arrays(run / start.COPY, self.weights.arrays)
+        if self.backbone and not (run / backbones.COPY).exists():
+            files.write_arrays(run / backbones.COPY, files.flatten(self.backbone.params))
 
-    def model(self, settings: Settings, inputs: Inputs) -> Model:
+    def model(self, settings: Settings, inputs: Inputs, labelled: int = 0) -> Model:
+        """`labelled` counts the training and the validation images."""
+        if self.backbone:
+            return backbones.model_for(self.backbone, settings, inputs, labelled)
         if NETWORK not in self.code:
             return Model.from_config(settings, inputs)
         with self.code[NETWORK].blamed_for("cannot be built"):

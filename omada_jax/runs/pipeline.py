@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from omada_jax.classifier.task import ClassifierTask
 from omada_jax.runs import omada, results, teachers, workdir
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import devices, loop
@@ -20,7 +19,7 @@ _MAKERS: dict[str, Callable[[Plan, results.Prepared], None]] = {
 def run(plan: Plan) -> dict[str, Any]:
     """Does whatever the workdir still lacks, and returns the content of `metrics.json`."""
     with plan.claimed():
-        (unfinished,) = devices.any_host(not _is_finished(plan))
+        (unfinished,) = devices.any_host(not is_finished(plan))
         if not unfinished:
             return files.read_json(plan.workdir / "metrics.json")
         task, trained, prepared = _train(plan, draws=True)
@@ -35,7 +34,7 @@ def train(plan: Plan) -> None:
         _train(plan, draws=False)
 
 
-def _is_finished(plan: Plan) -> bool:
+def is_finished(plan: Plan) -> bool:
     return (
         results.are_written(plan.workdir)
         and not workdir.was_evaluated_otherwise(plan.workdir, plan.record)
@@ -43,9 +42,9 @@ def _is_finished(plan: Plan) -> bool:
     )
 
 
-def _train(plan: Plan, draws: bool) -> tuple[ClassifierTask, loop.Result, results.Prepared]:
+def _train(plan: Plan, draws: bool) -> tuple[Any, loop.Result, results.Prepared]:
     prepared = results.Prepared(draws=draws)
     for phase in plan.phases:
         _MAKERS[phase](plan, prepared)
-    task = plan.classifier_task(**prepared.ingredients)
-    return task, loop.run(task, plan.loop_settings), prepared
+    task = plan.task(**prepared.ingredients)
+    return task, task.run(plan.loop_settings), prepared

@@ -13,16 +13,22 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from omada_jax import data, shift
+from omada_jax.classifier.fitted import FittedTask
+from omada_jax.classifier.frozen import SharedBackbone
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.task import ClassifierTask
 from omada_jax.config.checks import check_config
 from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import with_defaults
+from omada_jax.data.config import resolve
+from omada_jax.data.lazy import Pixels
 from omada_jax.errors import UserError
-from omada_jax.methods import Ingredients, build_augmentations, find_method
+from omada_jax.methods import Ingredients, build_augmentations, find_method, fits_head
+from omada_jax.networks.pretrained import Pretrained
 from omada_jax.omada.attack.omada_set import set_size
 from omada_jax.omada.generator.task import GeneratorTask
-from omada_jax.runs import identity, reuse, workdir
+from omada_jax.runs import backbone, identity, reuse, workdir
+from omada_jax.runs.features import Features
 from omada_jax.runs.parts import Parts
 from omada_jax.runtime import devices, host, loop
 from omada_jax.runtime.order import steps_per_epoch
@@ -37,14 +43,25 @@ class Plan:
     config: ConfigDict
     workdir: epath.Path
     dataset: data.Dataset
-    ood_images: np.ndarray | None
+    ood_images: Pixels | None
     model: Model
     record: identity.Record
     parts: Parts = dataclasses.field(default_factory=Parts)
+    features: Features | None = None  # With a backbone.
 
     @functools.cached_property
     def settings(self) -> Settings:
         return freeze(self.config)
+
+    @property
+    def on_features(self) -> bool:
+        """Whether `model` is a head alone, which takes a frozen backbone's features."""
+        return isinstance(self.model.network, Pretrained) and self.model.network.reads_features
+
+    @property
+    def trained_on(self) -> data.Dataset:
+        """What `model` takes."""
+        return self.features.dataset if self.features and self.on_features else self.dataset
 
     @property
     def phases(self) -> list[str]:
@@ -81,11 +98,22 @@ class Plan:
 
     def classifier_task(self, **made: Any) -> ClassifierTask:
         """`made` are the `Ingredients` that earlier phases gave."""
-        settings, dataset, start = self.settings, self.dataset, self.parts.weights
+        settings, dataset, start = self.settings, self.trained_on, self.parts.weights
         own = self.parts.stage(settings, dataset.num_classes) if settings.augment.own else None
         stages = build_augmentations(Ingredients(settings, dataset, own=own, **made))
-        weights = start.weights_for(self.model, dataset.class_names) if start else ()
+        weights = start.weights_for(self.model, dataset.class_names) if start else []
+        if self.features and self.parts.backbone:
+            given = self.features.start
+            if not self.on_features:
+                given |= backbone.variables_of(self.parts.backbone, self.model)
+            weights = [given | own for own in weights or [{}]]
         return ClassifierTask(settings, dataset, self.model, stages, weights)
+
+    def task(self, **made: Any) -> ClassifierTask | FittedTask:
+        if self.features and fits_head(self.settings):
+            labelled = self.features.labelled
+            return FittedTask(self.settings, labelled, self.model, self.features.standard)
+        return self.classifier_task(**made)
 
     def describe(self) -> str:
         config, dataset, train = self.settings, self.dataset, self.settings.train
@@ -97,12 +125,15 @@ class Plan:
             ("data", f"{dataset.name}: {counts}; {dataset.num_classes} classes of {shape}"),
             *((key, f"{code.spec}, in {code.file}") for key, code in self.parts.code.items()),
         ]
+        if self.parts.backbone:
+            rows.append(("backbone", backbone.describe(self.parts.backbone, config)))
         if start := self.parts.weights:
             head = "" if start.class_names == list(dataset.class_names) else ", with a new head"
             rows.append(("start", config.model.init_from + head))
         generator = f"{config.generator.steps:,} steps of {config.generator.batch_size} images"
+        points = "points" if self.features else "images"
         samples = (
-            f"{set_size(config.attack, len(dataset.train)):,} images from paths of "
+            f"{set_size(config.attack, len(dataset.train)):,} {points} from paths of "
             f"{config.attack.steps:,} steps, {self.sampler} sampling"
         )
         of_phase = {
@@ -110,6 +141,12 @@ class Plan:
             "teacher": ("teachers", f"{config.attack.teachers}, each trained as a baseline", None),
             "set": ("attack", samples, self.set_recipe),
         }
+        if self.features:
+            of_phase["generator"] = (
+                "latent",
+                "a plain head on the features",
+                self.generator_recipe,
+            )
         for phase in self.phases:
             title, text, recipe = of_phase[phase]
             made = recipe is not None and any(reuse.copies(self.workdir, phase, recipe))
@@ -117,11 +154,17 @@ class Plan:
         ensemble = "" if config.ensemble.kind == "none" else f", {config.ensemble.kind} ensemble"
         crop = " with crop and flip" if config.augment.standard else ""
         steps = steps_per_epoch(len(dataset.train), train.batch_size)
+        network = "a head" if self.features else config.model.net
         classifier = (
-            f"{config.method}{crop}, {config.model.net}{ensemble}, "
+            f"{config.method}{crop}, {network}{ensemble}, "
             f"{self.model.count_parameters():,} parameters; "
             f"{train.epochs} epochs of {steps:,} steps of {train.batch_size} images"
         )
+        if fits_head(config):
+            classifier = (
+                f"{config.method}, a kernel head on the training and validation images, chosen "
+                "and calibrated by leave-one-out"
+            )
         sets = ["test"] + ["out-of-distribution"] * (self.ood_images is not None)
         sets += [f"shift ({config.shift.source})"] * bool(config.shift.source)
         rows += [("classifier", classifier), ("evaluation", ", ".join(sets))]
@@ -134,10 +177,12 @@ def make_plan(
     dataset: data.Dataset | None = None,
     same_data_as: Plan | None = None,
     parts: Parts | None = None,
+    numbered: bool = False,
 ) -> Plan:
     """Checks the config, the folder and the data, the quickest first. Writes nothing there.
 
-    `same_data_as` is a plan with equal `data` and `shift` sections, which spares reading them.
+    `same_data_as` is a plan with equal `data` and `shift` sections and the same backbone, which
+    spares reading them. If `numbered`, a folder that saw other images gives way to FOLDER-2.
     """
     host.keep_freed_memory()
     config, path = with_defaults(config).lock(), files.absolute(folder)
@@ -147,8 +192,12 @@ def make_plan(
     if same_data_as:
         dataset, ood = same_data_as.dataset, same_data_as.ood_images
     else:
-        dataset, ood = _read_data(config, dataset)
-    settings, inputs = freeze(config), Inputs.of(dataset.train.images, dataset.num_classes)
+        dataset, ood = _read_data(config, dataset, parts, path)
+    settings = freeze(config)
+    if parts.backbone:
+        inputs = backbone.inputs_for(parts.backbone, dataset)
+    else:
+        inputs = Inputs.of(dataset.train.images, dataset.num_classes)
     inputs = parts.weights.normalising(inputs) if parts.weights else inputs
     if same_data_as:
         facts = same_data_as.record["dataset"] | {"inputs": dataclasses.asdict(inputs)}
@@ -157,8 +206,15 @@ def make_plan(
         ood_fingerprint = "" if ood is None else data.Split(ood, np.zeros(len(ood))).fingerprint()
         record = workdir.describe(config, dataset, inputs, ood_fingerprint)
     record["parts"] = parts.entries
+    path = workdir.numbered(path, record) if numbered else path
     workdir.check_data_matches(path, record)
-    plan = Plan(config, path, dataset, ood, parts.model(settings, inputs), record, parts)
+    model = parts.model(settings, inputs, len(dataset.train) + len(dataset.validation))
+    model = model.heads if isinstance(model, SharedBackbone) else model
+    features = same_data_as.features if same_data_as else None
+    if parts.backbone and not features:
+        own = backbone.inputs_for(parts.backbone, dataset)
+        features = Features(parts.backbone, own, dataset, settings.data.cache_dir)
+    plan = Plan(config, path, dataset, ood, model, record, parts, features)
     parts.check(settings, plan.model)
     if parts.weights:
         parts.weights.weights_for(plan.model, dataset.class_names)
@@ -168,8 +224,8 @@ def make_plan(
 
 
 def _read_data(
-    config: ConfigDict, dataset: data.Dataset | None
-) -> tuple[data.Dataset, np.ndarray | None]:
+    config: ConfigDict, dataset: data.Dataset | None, parts: Parts, run: epath.Path
+) -> tuple[data.Dataset, Pixels | None]:
     """The data set, unless it is given, and the out-of-distribution images."""
     if config.runtime.needs_accelerator and devices.on_cpu():
         _logger.warning(
@@ -178,10 +234,14 @@ def _read_data(
             "--config.data.source=YOUR_DATA."
         )
     settings = freeze(config)
+    framing = None
+    if parts.backbone:
+        framing = backbone.framing(resolve(settings.data), parts.backbone, run)
     if dataset is not None:
         config.data.source = ""
+        dataset = backbone.reframed(dataset, framing) if framing else dataset
     elif settings.data.source:
-        dataset = data.load(settings.data)
+        dataset = data.load(settings.data, framing)
     else:
         raise UserError(
             "This config needs data. Add --config.data.source= with class folders, a CSV, "

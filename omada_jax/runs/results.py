@@ -12,6 +12,7 @@ from omada_jax import reports, shift
 from omada_jax.classifier.model import Predictor
 from omada_jax.config.loading import flatten
 from omada_jax.evaluation import Predictions, measure, summarise
+from omada_jax.methods import fits_head
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports import tables
@@ -50,7 +51,7 @@ def evaluate_and_write(
     plan: Plan, predict: Predictor, trained: loop.Result, omada: Prepared | None
 ) -> dict[str, Any]:
     """Every host predicts, and the main one writes."""
-    config, dataset, bins = plan.settings, plan.dataset, plan.settings.evaluation.bins
+    config, dataset, bins = plan.settings, plan.trained_on, plan.settings.evaluation.bins
     prepared = omada or Prepared()
     _logger.info("Evaluating.")
     kept = {
@@ -64,19 +65,26 @@ def evaluate_and_write(
             predict(weights, images, one_pass), labels
         )
 
+    def prepare(images: Any) -> Any:
+        return plan.features.of(images) if plan.features and plan.on_features else images
+
     chosen, test = predictor_for(config.train.checkpoint), dataset.test
-    predictions = {
-        "test": chosen(test.images, test.labels),
-        "validation": chosen(dataset.validation.images, dataset.validation.labels),
-    }
+    fitted = trained.state.host[0] if fits_head(config) else None
+    predictions = {"test": chosen(test.images, test.labels)}
+    if fitted and plan.features:
+        predictions["validation"] = Predictions(fitted["held_out"], plan.features.labelled.labels)
+    else:
+        predictions["validation"] = chosen(dataset.validation.images, dataset.validation.labels)
     if plan.ood_images is not None:
-        predictions["ood"] = chosen(plan.ood_images, None)
+        predictions["ood"] = chosen(prepare(plan.ood_images), None)
     metrics = summarise(**predictions, bins=bins, bootstrap=config.evaluation.bootstrap)
 
-    best_epochs = [int(copy["epoch"]) for copy in trained.state.host]
+    if fitted:
+        metrics["head"] = {name: value.tolist() for name, value in fitted["choices"].items()}
+    best_epochs = [int(copy.get("epoch", 1)) for copy in trained.state.host]
     metrics["checkpoints"] = {"used": config.train.checkpoint, "best_epochs": best_epochs}
     for which in kept:
-        same = which == config.train.checkpoint or min(best_epochs) == config.train.epochs
+        same = which == config.train.checkpoint or min(best_epochs) == trained.history[-1]["epoch"]
         metrics["checkpoints"][which] = (
             metrics["test"]
             if same
@@ -87,8 +95,8 @@ def evaluate_and_write(
     if config.shift.source:
         metrics["shift"] = shift.evaluate_shift(
             config.shift,
-            dataset,
-            lambda images, labels: measure(chosen(images, labels), bins),
+            plan.dataset,
+            lambda images, labels: measure(chosen(prepare(images), labels), bins),
             config.data.tfds_dir,
         )
     metrics.update(prepared.metrics)
@@ -142,7 +150,7 @@ def _write(
             class_names=dataset.class_names,
             test_images=dataset.test.images,
             test_names=dataset.test.names,
-            history=history,
+            history=[] if fits_head(plan.settings) else history,
             generator_history=prepared.history,
             figures=gate | prepared.figures,
             settings=flatten(plan.config),
@@ -154,6 +162,8 @@ def _write(
     files.write_bytes(workdir / "report.html", page.encode())
     # Times stand apart, so that two equal runs have equal metrics.json files.
     seconds = {**prepared.seconds, "classifier": trained.seconds}
+    if plan.features:
+        seconds = {"features": plan.features.extractor.seconds, **seconds}
     files.write_json(workdir / "timing.json", {"devices": devices.describe(), "seconds": seconds})
     files.write_json(workdir / "metrics.json", metrics)  # Last: it marks the run as finished.
 

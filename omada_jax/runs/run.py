@@ -8,6 +8,7 @@ from etils import epath
 
 from omada_jax import data
 from omada_jax.classifier import task
+from omada_jax.classifier.frozen import SharedBackbone
 from omada_jax.classifier.model import Inputs
 from omada_jax.classifier.trained import Classifier
 from omada_jax.config.defaults import freeze
@@ -18,7 +19,7 @@ from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports.terminal import summary_table
-from omada_jax.runs import workdir
+from omada_jax.runs import backbone, workdir
 from omada_jax.runs.parts import Parts
 from omada_jax.storage import artefacts, files
 
@@ -36,7 +37,8 @@ class Run:
 
     def __repr__(self) -> str:
         config, dataset = self.config, self._record["dataset"]["name"]
-        title = f"Run {self.workdir}: {config.method} with {config.model.net} on {dataset}"
+        network = config.model.backbone or config.model.net
+        title = f"Run {self.workdir}: {config.method} with {network} on {dataset}"
         if not (self.workdir / "metrics.json").exists():
             return f"{title}, not finished"
         return f"{title}\n{summary_table('', self.metrics)}"
@@ -73,17 +75,26 @@ class Run:
                 "again to make it anew."
             )
         parts = Parts.network_of(self.workdir, self._record)
-        model = parts.model(freeze(self.config), self._inputs)
-        copies = task.weights_in(files.unflatten(stored.arrays), which)
+        counts = self._record["dataset"]["counts"]
+        model = parts.model(
+            freeze(self.config), self._inputs, counts["train"] + counts["validation"]
+        )
+        copies = [files.flatten(c) for c in task.weights_in(files.unflatten(stored.arrays), which)]
+        if parts.backbone and isinstance(model, SharedBackbone):
+            copies[0] |= backbone.variables_of(parts.backbone, model)
         return Classifier(
             model,
-            model.restore([files.flatten(copy) for copy in copies]),
+            model.restore(copies),
             self.preprocessing,
             self.class_names,
             temperature if which == used else 1.0,
         )
 
     def generator(self) -> Generator:
+        if self.config.model.backbone:
+            raise UserError(
+                f"{self.workdir} has no generator. With a backbone, OMADA works on features."
+            )
         shape = Architecture.from_config(
             freeze(self.config).generator, tuple(self._inputs.image_shape), self._inputs.num_classes
         )
@@ -98,7 +109,8 @@ class Run:
         settings["source"] = os.fspath(source or "") or self._record["dataset"]["source"]
         if not settings["source"]:
             raise UserError(f"{self.workdir} was trained on arrays from Python. Use those again.")
-        dataset = data.load(settings)
+        framing = (lambda _: self.preprocessing) if self.config.model.backbone else None
+        dataset = data.load(settings, framing)
         if dataset.train.fingerprint() != self._record["dataset"]["fingerprints"]["train"]:
             raise UserError(f"{settings['source']} does not hold the images that this run saw.")
         return dataset

@@ -9,6 +9,8 @@ import functools
 import logging
 from typing import Any
 
+import numpy as np
+
 from omada_jax.classifier import task
 from omada_jax.classifier.model import Model
 from omada_jax.classifier.trained import Classifier
@@ -20,6 +22,11 @@ from omada_jax.runtime import devices, loop
 from omada_jax.storage import artefacts, files
 
 _logger = logging.getLogger(__name__)
+
+
+class _OfFeatures(Classifier):
+    def logits(self, images: Any) -> np.ndarray:
+        return self._predictor(self._replicated, images)
 
 
 def add(plan: Plan, prepared: results.Prepared) -> None:
@@ -35,9 +42,10 @@ def obtain(plan: Plan) -> tuple[Classifier, float]:
         )
         for n in range(max(1, plan.settings.attack.teachers))
     ]
-    dataset, model = plan.dataset, Model(plan.model.network, plan.model.inputs)
+    dataset, model = plan.trained_on, Model(plan.model.network, plan.model.inputs)
     weights = model.restore([each.arrays for each in stored])
-    together = Classifier(model, weights, dataset.preprocessing, dataset.class_names)
+    kind = _OfFeatures if plan.on_features else Classifier
+    together = kind(model, weights, dataset.preprocessing, dataset.class_names)
     together.calibrate(dataset.validation.images, dataset.validation.labels)
     return together, sum(each.details["seconds"] for each in stored)
 

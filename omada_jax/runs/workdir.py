@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.metadata
+import itertools
 import os
 import platform
 from collections.abc import Iterator
@@ -12,12 +13,14 @@ import filelock
 from etils import epath
 from ml_collections import ConfigDict
 
+from omada_jax.classifier import fitted
 from omada_jax.classifier.model import Inputs
 from omada_jax.classifier.task import final_checkpoint
 from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import flatten, with_defaults
 from omada_jax.data import Dataset
 from omada_jax.errors import Busy, UserError
+from omada_jax.methods import fits_head
 from omada_jax.runs import identity
 from omada_jax.runtime import devices
 from omada_jax.storage import checkpoints, files
@@ -27,6 +30,10 @@ _LIBRARIES = (
     "omada-jax jax jaxlib flax optax orbax-checkpoint tensorflow-datasets ml-collections numpy chex"
 )
 _OUTPUTS = "metrics.json report.html classes.csv history.csv checkpoints predictions figures"
+
+
+class OtherRun(UserError):
+    """A folder holds a run with other settings, images, code or weights."""
 
 
 def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> dict[str, Any]:
@@ -88,7 +95,7 @@ def check_config_matches(workdir: epath.Path, config: ConfigDict) -> None:
 
 
 def _may_differ(key: str) -> bool:
-    by_content = key in (*identity.LOCATIONS, "model.init_from")
+    by_content = key in (*identity.LOCATIONS, "model.init_from", "model.backbone")
     return by_content or identity.only_evaluates(key) or key.startswith("runtime.")
 
 
@@ -111,6 +118,16 @@ def check_data_matches(workdir: epath.Path, record: dict[str, Any]) -> None:
     _refuse_differences(workdir, differences)
 
 
+def numbered(workdir: epath.Path, record: dict[str, Any]) -> epath.Path:
+    """The first of NAME, NAME-2 and so on that is new or holds these very images."""
+    for number in itertools.count(1):
+        path = workdir.with_name(f"{workdir.name}-{number}") if number > 1 else workdir
+        with contextlib.suppress(OtherRun):
+            check_data_matches(path, record)
+            break
+    return path
+
+
 def was_evaluated_otherwise(workdir: epath.Path, record: dict[str, Any]) -> bool:
     if not (workdir / "config.json").exists():
         return False
@@ -121,7 +138,7 @@ def was_evaluated_otherwise(workdir: epath.Path, record: dict[str, Any]) -> bool
 def _refuse_differences(workdir: epath.Path, differences: list[str]) -> None:
     if differences:
         listed = "".join(f"  {line}\n" for line in differences)
-        raise UserError(
+        raise OtherRun(
             f"{workdir} holds a run with a different config:\n{listed}"
             "Choose another --workdir, or give the same settings to resume."
         )
@@ -163,5 +180,6 @@ def claim(workdir: epath.Path, record: dict[str, Any]) -> Iterator[None]:
 
 
 def final_weights(run: epath.Path, record: dict[str, Any]) -> checkpoints.Checkpoint | None:
-    train = freeze(with_defaults(record["config"])).train
-    return final_checkpoint(run, train, record["dataset"]["counts"]["train"])
+    settings = freeze(with_defaults(record["config"]))
+    steps = fitted.STEPS if fits_head(settings) else 0
+    return final_checkpoint(run, settings.train, record["dataset"]["counts"]["train"], steps)

@@ -10,6 +10,7 @@ from scipy import special
 from omada_jax.data import Dataset
 from omada_jax.errors import UserError
 from omada_jax.omada.attack import paths
+from omada_jax.omada.attack.rendering import as_stored
 from omada_jax.omada.generator.trained import Generator
 
 _MAP_IMAGES = 1500
@@ -106,7 +107,7 @@ class Explorer:
 
         weights = np.linspace(0, 1, frames)
         mixing = np.stack([1 - weights, weights], axis=-1)
-        blends = np.tensordot(mixing, pair, axes=1).round().astype(np.uint8)
+        blends = as_stored(np.tensordot(mixing, pair, axes=1), train)
         blend_labels = mixing @ np.eye(self.dataset.num_classes)[[source_class, target]]
         blend_codes = generator.encode(blends)
 

@@ -19,13 +19,15 @@ from omada_jax.runtime.monitor import progress_bar
 from omada_jax.settings import AttackSettings
 
 _PATHS_PER_DEVICE = 4096
+# A backbone's features make long codes, of which fewer fit in memory.
+_LONG_CODE, _LONG_PATHS_PER_DEVICE = 1024, 512
 _RENDERED_AT_ONCE = 1024
 _AMBIGUOUS_BELOW = 0.9
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OmadaSet:
-    images: np.ndarray  # uint8 NHWC.
+    images: np.ndarray  # uint8 NHWC; with a backbone, float32 features [images, 1, 1, size].
     soft_labels: np.ndarray  # float32 [images, classes].
     sources: np.ndarray  # The training row that each image's path began at.
     steps: np.ndarray  # How far along that path the image lies.
@@ -37,13 +39,19 @@ class OmadaSet:
         return f"OmadaSet: {len(self):,} softly labelled images of {self.images.shape[1:]}"
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ShiftedSet(OmadaSet):
+    shifts: np.ndarray  # To add to each image's features.
+
+
 def set_size(config: AttackSettings, train_examples: int) -> int:
     return config.set_size or config.samples_per_path * train_examples
 
 
-def chunk_paths(count: int) -> int:
+def chunk_paths(count: int, latent_size: int = 1) -> int:
     """How many of `count` paths are walked at once. Chunks are equal, so little is padding."""
-    return -(-count // -(-count // (_PATHS_PER_DEVICE * jax.device_count())))
+    each = _PATHS_PER_DEVICE if latent_size <= _LONG_CODE else _LONG_PATHS_PER_DEVICE
+    return -(-count // -(-count // (each * jax.device_count())))
 
 
 class Attack:
@@ -61,8 +69,9 @@ class Attack:
         self._train, self._relabel = train, relabel
         self._size = set_size(config, len(train))
         self._paths = -(-self._size // config.samples_per_path)
+        self._chunk = chunk_paths(self._paths, generator.architecture.latent_size)
         self._walk_all = devices.RowMap(
-            jax.vmap(self._walk, in_axes=(None, 0, 0, 0)), chunk_paths(self._paths), "dense"
+            jax.vmap(self._walk, in_axes=(None, 0, 0, 0)), self._chunk, "dense"
         )
 
     def make_set(self) -> tuple[OmadaSet, dict[str, float]]:
@@ -71,12 +80,12 @@ class Attack:
         shape, per_path = self._generator.architecture, config.samples_per_path
         sources = order.batch_rows((config.seed,), len(train), count, 0)
         made = OmadaSet(
-            images=np.empty((size, *shape.image_shape), np.uint8),
+            images=np.empty((size, *shape.image_shape), train.images.dtype),
             soft_labels=np.empty((size, shape.num_classes), np.float32),
             sources=np.repeat(sources, per_path)[:size],
             steps=np.empty(size, np.int32),
         )
-        rng, chunk = np.random.default_rng(config.seed), chunk_paths(count)
+        rng, chunk = np.random.default_rng(config.seed), self._chunk
         arrived, square_sum = 0, 0.0
         with progress_bar("attack", count, unit="path") as bar:
             for first in range(0, count, chunk):

@@ -17,12 +17,19 @@ class Points(NamedTuple):
     others: np.ndarray  # The class that the path leads towards.
 
 
+def as_stored(blends: np.ndarray, like: Split) -> np.ndarray:
+    """Pixels are rounded, and features are not."""
+    return (blends.round() if like.images.dtype == np.uint8 else blends).astype(like.images.dtype)
+
+
 def _decoded(points: Points, generator: Generator, *_: object) -> np.ndarray:
     return generator.decode(points.codes)
 
 
 def _difference(points: Points, generator: Generator, train: Split, *_: object) -> np.ndarray:
     """The real image plus what the path changed in the decoded one, so that it keeps its detail."""
+    if train.images.dtype != np.uint8:  # Features lose nothing in decoding.
+        return generator.decode(points.codes)
     starts, of_point = np.unique(points.starts, axis=0, return_inverse=True)
     change = generator.decode(points.codes).astype(np.int16) - generator.decode(starts)[of_point]
     return np.clip(train.images[points.sources] + change, 0, 255).astype(np.uint8)
@@ -38,7 +45,7 @@ def _blend(points: Points, _: Generator, train: Split, rng: np.random.Generator)
     own, other = points.probs[each, train.labels[points.sources]], points.probs[each, points.others]
     share = (other / np.maximum(own + other, 1e-30))[:, None, None, None]
     blended = (1 - share) * train.images[points.sources] + share * train.images[partners]
-    return blended.round().astype(np.uint8)
+    return as_stored(blended, train)
 
 
 RENDERERS: dict[str, Callable[[Points, Generator, Split, np.random.Generator], np.ndarray]] = {

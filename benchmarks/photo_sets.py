@@ -1,0 +1,64 @@
+"""Lays out public sets of photos as train/CLASS and test/CLASS, for `benchmarks.photos`.
+
+    python -m benchmarks.photo_sets NAME CHECKOUT OUT
+
+docs/photos.md names each set's source. Files are linked, not copied.
+"""
+
+import argparse
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+Rows = Iterator[tuple[str, str, Path]]  # The split, the class and the file.
+
+
+def _drawn(file: Path) -> str:
+    return "test" if random.Random(file.name).random() < 0.25 else "train"
+
+
+def flowers(root: Path) -> Rows:
+    for folder, split in (("train", "train"), ("val", "test")):
+        for file in (root / "dataset" / folder).glob("*/*.jpg"):
+            yield split, file.parent.name, file
+
+
+def solar(root: Path) -> Rows:
+    table = next(root.rglob("labels.csv"))
+    for name, probability, _ in map(str.split, table.read_text().splitlines()):
+        file = table.parent / name
+        yield _drawn(file), "defect" if float(probability) > 0.5 else "sound", file
+
+
+def trash(root: Path) -> Rows:
+    for file in root.rglob("*.jpg"):
+        yield _drawn(file), file.parent.name, file
+
+
+def groceries(root: Path) -> Rows:
+    for split in ("train", "test"):
+        for file in (root / "dataset" / split).rglob("*.jpg"):
+            yield split, file.parent.name, file
+
+
+def tiles(root: Path) -> Rows:
+    for file in root.glob("MT_*/Imgs/*.jpg"):
+        yield _drawn(file), file.parents[1].name.removeprefix("MT_").lower(), file
+
+
+SETS = {each.__name__: each for each in (flowers, solar, trash, groceries, tiles)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=SETS)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("out", type=Path)
+    arguments = parser.parse_args()
+    for split, label, file in SETS[arguments.name](arguments.checkout.resolve()):
+        (folder := arguments.out / split / label).mkdir(parents=True, exist_ok=True)
+        (folder / file.name).symlink_to(file)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""A frozen backbone's features, computed once for each image and kept by its content."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import joblib
+import numpy as np
+
+from omada_jax.classifier.model import Inputs, Model, images_at_once
+from omada_jax.data import cache
+from omada_jax.data.lazy import LazyImages, Pixels
+from omada_jax.errors import UserError
+from omada_jax.networks.backbones import Backbone
+from omada_jax.runtime import devices
+from omada_jax.runtime.monitor import progress_bar
+
+# Small batches stay in a CPU's cache.
+_BATCH_ON_CPU, _BATCH_ON_ACCELERATOR = 8, 64
+# XLA keeps CPU cores busier with several batches than with one.
+_MOST_THREADS = 4
+
+
+class Extractor:
+    """Gives float32 [images, features] for uint8 images of one shape.
+
+    Attributes:
+      seconds: The time spent so far on images that were not in the cache.
+    """
+
+    def __init__(self, backbone: Backbone, inputs: Inputs, cache_dir: str = ""):
+        self._backbone, self._inputs, self.seconds = backbone, inputs, 0.0
+        name = cache.key(backbone.digest, inputs.mean, inputs.std, tuple(inputs.image_shape))
+        self._shelf = cache.Shelf(cache.directory(cache_dir).absolute() / "features" / name)
+        each = _BATCH_ON_CPU if devices.on_cpu() else _BATCH_ON_ACCELERATOR
+        self._batch = images_at_once(inputs.image_shape, each) * jax.device_count()
+        # Devices that work together must be given their batches in one order.
+        self._threads = min(_MOST_THREADS, joblib.cpu_count()) if jax.device_count() == 1 else 1
+        self._map: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __call__(self, images: Pixels) -> np.ndarray:
+        """Without the cache."""
+        return np.concatenate(list(self._compute(images, np.arange(len(images)), keep=False)))
+
+    def cached(self, *sets: LazyImages) -> np.ndarray:
+        """The features of all the sets, one after the other."""
+        sizes = [len(images) for images in sets]
+        features = np.empty((sum(sizes), sum(self._backbone.network.groups)), np.float32)
+        parts = np.split(features, np.cumsum(sizes)[:-1])
+        lacking = [self.lacking(images, part) for images, part in zip(sets, parts, strict=True)]
+        if total := sum(map(len, lacking)):
+            with progress_bar("features", total, unit="image") as bar:
+                for images, part, rows in zip(sets, parts, lacking, strict=True):
+                    with contextlib.closing(self._compute(images, rows)) as batches:
+                        for number, batch in enumerate(batches):
+                            part[rows[number * self._batch :][: len(batch)]] = batch
+                            bar.update(len(batch))
+        return features
+
+    def lacking(self, images: LazyImages, into: np.ndarray | None = None) -> np.ndarray:
+        """The rows that the cache of some host lacks. The others' features go `into` an array."""
+        missing = []
+        for row, number in enumerate(images.hashes.tolist()):
+            missing.append(not (stored := self._shelf.get(number)))
+            if stored and into is not None:
+                into[row] = np.frombuffer(stored, "<f4")
+        return np.flatnonzero(devices.any_host(*missing))
+
+    def seconds_an_image(self, images: LazyImages, rows: np.ndarray) -> float:
+        """Measured on the first few of `rows`, whose features are kept."""
+        warm, timed = np.split(rows, [self._batch])
+        list(self._compute(images, warm))
+        timed, before = (
+            (timed if len(timed) else warm)[: 2 * self._threads * self._batch],
+            self.seconds,
+        )
+        batches = list(self._compute(images, timed))
+        return (self.seconds - before) / (len(batches) * self._batch)
+
+    def _compute(
+        self, images: Any, rows: np.ndarray, keep: bool = True
+    ) -> Generator[np.ndarray, None, None]:
+        if not len(rows):
+            return
+        start = time.monotonic()
+        function = self._map = self._map or self._compiled()
+
+        def work(first: int) -> np.ndarray:
+            chosen = rows[first : first + self._batch]
+            features = function(images[chosen])
+            if not np.isfinite(features).all():
+                raise UserError(
+                    f"The backbone {self._backbone.origin.name} gives features that are not "
+                    "finite, so its weights are damaged. Replace them."
+                )
+            for number, own in zip(
+                images.hashes[chosen].tolist() if keep else (), features, strict=keep
+            ):
+                self._shelf.put(number, own.astype("<f4").tobytes())
+            return features
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            yield from pool.map(work, range(0, len(rows), self._batch))
+        self.seconds += time.monotonic() - start
+
+    def _compiled(self) -> Callable[[np.ndarray], np.ndarray]:
+        network, shape = self._backbone.network, self._inputs.image_shape
+        normalise = Model(network, self._inputs).normalise
+
+        def features(params: Any, images: jax.Array) -> Any:
+            with jax.default_matmul_precision("highest"):
+                return network.apply({"params": params}, normalise(images / 255))
+
+        params = devices.replicate(self._backbone.params_for(*shape[:2]))
+        return functools.partial(devices.RowMap(features, self._batch), params)

@@ -1,0 +1,51 @@
+"""Heads that were trained on a frozen backbone's features, as one model of images."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from omada_jax.classifier.model import Inputs, Model
+from omada_jax.networks.pretrained import BACKBONE, FROZEN, Pretrained
+
+
+def feature_inputs(network: Pretrained) -> Inputs:
+    """Features pass for images of one pixel, so that the step and its stages work unchanged."""
+    # The step divides images by 255, and this deviation undoes that.
+    return Inputs([1, 1, network.feature_size], network.num_classes, [0.0], [1 / 255])
+
+
+@dataclasses.dataclass(frozen=True)
+class SharedBackbone(Model):
+    """The backbone runs once for all members. Only the first copy's variables hold it."""
+
+    network: Pretrained
+
+    @property
+    def heads(self) -> Model:
+        """The model that is trained."""
+        network = self.network.clone(reads_features=True)
+        sizes = (self.copies, self.views, self.dropout_rate, self.passes)
+        return Model(network, feature_inputs(network), *sizes)
+
+    def templates(self) -> list[Any]:
+        return [self.template(), *self.heads.templates()[1:]]
+
+    def restore(self, copies: Sequence[Mapping[str, np.ndarray]]) -> list[Any]:
+        return [*super().restore(copies[:1]), *self.heads.restore(copies[1:])]
+
+    def count_parameters(self) -> int:
+        return self.heads.count_parameters()
+
+    def members(self, copies: Sequence[Any]) -> list[tuple[Any, Any]]:
+        return [(list(copies), None)]
+
+    def logits(self, variables: Any, images: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+        """Every member's logits, from the `variables` of every copy."""
+        backbone = {"params": variables[0][FROZEN][BACKBONE]}
+        features = self.network.backbone.apply(backbone, self.normalise(images / 255))
+        heads, features = self.heads, features[:, None, None]
+        return jnp.concatenate([heads.logits(v, features, m) for v, m in heads.members(variables)])

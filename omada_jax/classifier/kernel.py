@@ -1,0 +1,170 @@
+"""The kernel head, fitted in closed form. Every image both trains it and is predicted unseen.
+
+Each group of features gets a kernel ridge regression on one-hot labels, whose leave-one-out
+scores have a closed form. A weight for each group and a bias for each class turn those scores into
+logits. Past `MOST_LANDMARKS` images, a sample of them spans the kernel, and the cost is linear.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize, special
+
+MOST_LANDMARKS = 4096
+RIDGES = (0.01, 0.1, 1.0)
+_ROWS_TO_CHOOSE_ON = 1024
+_ROWS_AT_ONCE = 2048
+_FOLDS = 5
+# The weights and biases are few, and this many scores settle them.
+_MOST_SCORES = 300_000
+# Precisions of the normal priors on the weights' differences, on their sum and on the biases.
+_DIFFERENCES, _SUM, _BIASES = 0.2, 0.002, 3.0
+_JITTER = 1e-3
+
+# For some rows, one group's standardised features at unit length.
+Unit = Callable[[np.ndarray], np.ndarray]
+
+
+class Fit(NamedTuple):
+    params: dict[str, np.ndarray]  # Those of `KernelHead`.
+    held_out: np.ndarray  # Each row's logits, from a head that did not see its label.
+    choices: dict[str, Any]
+
+
+def fit(
+    units: Sequence[Unit],
+    labels: np.ndarray,
+    identities: np.ndarray,
+    num_classes: int,
+    landmarks: int,
+    seed: int = 0,
+    balanced: bool = False,
+    advance: Callable[[], object] = lambda: None,
+) -> Fit:
+    """Rows of one identity are copies, and are left out together. `advance` follows a group."""
+    _, first, of_row = np.unique(identities, return_index=True, return_inverse=True)
+    order = np.random.default_rng(seed).permutation(len(first))
+    rows, of_row = first[order], np.argsort(order)[of_row]
+    shares = np.zeros((len(rows), num_classes), np.float32)
+    np.add.at(shares, (of_row, labels), 1)
+    shares /= shares.sum(axis=1, keepdims=True)
+    targets, few = shares - np.float32(1 / num_classes), slice(_ROWS_TO_CHOOSE_ON)
+
+    losses = {}
+    for ridge in RIDGES:
+        scores = np.stack([exact(unit(rows[few]), targets[few], ridge)[1] for unit in units])
+        losses[ridge] = _combine(scores, shares[few]).loss
+    ridge = min(losses, key=losses.__getitem__)
+
+    params, coefficients = {}, []
+    scores = np.empty((len(units), *targets.shape), np.float32)
+    spare = ((0, max(0, landmarks - len(rows))), (0, 0))  # Copies leave some places empty.
+    for number, unit in enumerate(units):
+        points = unit(rows[:landmarks])
+        if len(rows) <= landmarks:
+            own, scores[number] = exact(points, targets, ridge)
+        else:
+            own, scores[number] = with_landmarks(unit, rows, points, targets, ridge)
+        params[f"landmarks{number}"] = np.ascontiguousarray(np.pad(points, spare).T)
+        coefficients.append(np.pad(own, spare))
+        advance()
+
+    whole, held_out = _combine(scores, shares), np.empty_like(targets)
+    for fold in range(_FOLDS):
+        out = np.arange(len(rows)) % _FOLDS == fold
+        held_out[out] = _combine(scores[:, ~out], shares[~out], whole).logits(scores[:, out])
+    # By Bayes' rule, this gives the probabilities that equally common classes would have.
+    counts = shares.sum(axis=0)
+    offset = -np.log(np.where(counts > 0, counts, counts.max()) / counts.max()) * balanced
+    params |= {f"weights{n}": w * coefficients[n] for n, w in enumerate(whole.weights)}
+    params["bias"] = whole.biases + offset
+    choices = {"ridge": ridge, "group_weights": whole.weights.round(3).tolist()}
+    params = {name: array.astype(np.float32, copy=False) for name, array in params.items()}
+    return Fit(params, (held_out + offset)[of_row], choices | {"landmarks": len(points)})
+
+
+def exact(points: np.ndarray, targets: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients, and each row's leave-one-out prediction."""
+    root = _inverse_root(_kernel(points, points), ridge)
+    coefficients = root.T @ (root @ targets)
+    return coefficients, targets - coefficients / np.einsum("ij,ij->j", root, root)[:, None]
+
+
+def with_landmarks(
+    unit: Unit, rows: np.ndarray, points: np.ndarray, targets: np.ndarray, ridge: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `exact`, by ridge regression on Nyström's features, a few rows at a time."""
+
+    def mapped(root: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            similarities = _kernel(unit(rows[part]), points).T
+            yield part, linalg.blas.strmm(1, root, similarities, lower=1, overwrite_b=1)
+
+    root = _inverse_root(_kernel(points, points), _JITTER)
+    gram, moments = np.zeros_like(root), np.zeros((len(points), targets.shape[1]), np.float32)
+    for part, features in mapped(root):
+        gram = linalg.blas.ssyrk(1, features, 1, gram, lower=1, overwrite_c=1)
+        moments += features @ targets[part]
+    second = _inverse_root(gram.T, ridge)
+    root, moments = linalg.blas.strmm(1, second, root, lower=1, overwrite_b=1), second @ moments
+    left_out = np.empty_like(targets)
+    for part, features in mapped(root):
+        leverage = np.einsum("ij,ij->j", features, features)[:, None]
+        left_out[part] = (features.T @ moments - leverage * targets[part]) / (1 - leverage)
+    return root.T @ moments, left_out
+
+
+def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    values = first @ second.T
+    return np.exp(np.subtract(values, 1, out=values), out=values)
+
+
+def _inverse_root(matrix: np.ndarray, ridge: float) -> np.ndarray:
+    """The lower triangle R with RᵀR = (matrix + ridge)⁻¹, in the place of the matrix.
+
+    Only the upper triangle of `matrix` is read.
+    """
+    matrix[np.diag_indices_from(matrix)] += ridge
+    lower = linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    return linalg.lapack.strtri(lower, lower=1, overwrite_c=1)[0]
+
+
+class _Combination(NamedTuple):
+    weights: np.ndarray
+    biases: np.ndarray
+    loss: float = 0.0
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        return np.einsum("g,gnc->nc", self.weights, scores) + self.biases
+
+
+def _combine(
+    scores: np.ndarray, shares: np.ndarray, start: _Combination | None = None
+) -> _Combination:
+    """The likeliest weights and biases for scores [groups, rows, classes], in random order."""
+    groups, _, classes = scores.shape
+    most = max(_MOST_SCORES // classes, 5 * classes)
+    scores, shares = scores[:, :most].astype(np.float64), shares[:most]
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, biases = values[:groups], values[groups:]
+        log_probs = special.log_softmax(_Combination(weights, biases).logits(scores), axis=1)
+        errors = np.exp(log_probs) - shares
+        pull = np.append(
+            _DIFFERENCES * (weights - weights.mean()) + _SUM * weights.sum(), _BIASES * biases
+        )
+        gradient = np.append(np.einsum("gnc,nc->g", scores, errors), errors.sum(axis=0))
+        return pull @ values / 2 - (shares * log_probs).sum(), gradient + pull
+
+    start = start or _Combination(np.full(groups, 5 / groups), np.zeros(classes))
+    found = optimize.minimize(
+        loss_and_gradient,
+        np.append(start.weights, start.biases),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(0, None)] * groups + [(None, None)] * classes,
+        options={"ftol": 1e-7},
+    )
+    return _Combination(found.x[:groups], found.x[groups:], found.fun)

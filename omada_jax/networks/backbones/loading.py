@@ -1,0 +1,120 @@
+"""Reads a pretrained model, and names whatever is wrong with it."""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+from PIL import Image
+
+from omada_jax.errors import UserError
+from omada_jax.networks.backbones import hub
+from omada_jax.networks.backbones.backbone import Backbone, Expects, Origin
+from omada_jax.networks.backbones.families import SUPPORTED, Family, family_of
+from omada_jax.storage import files
+
+# A model that was saved with a classifier has its backbone under one of these.
+_PREFIX = re.compile(r"^(dinov2|vit|resnet|timm_model)\.")
+
+
+def load_backbone(source: str) -> Backbone:
+    """From a Hugging Face id or a folder. The kind is checked before any weights are fetched."""
+    repository = hub.Repository(source)
+    if not (path := repository.file(hub.CONFIG)):
+        raise UserError(f"The backbone {source} has no {hub.CONFIG}. {SUPPORTED}")
+    with _reading(path):
+        config = json.loads(path.read_bytes())
+        try:
+            family = family_of(config)
+        except UserError as error:
+            raise UserError(
+                f"The backbone {source} {error}, which is not supported. {SUPPORTED}"
+            ) from None
+    # timm keeps its preprocessing in its config.
+    own = None if "pretrained_cfg" in config else repository.optional_file(hub.PROCESSOR)
+    with _reading(own or path):
+        expects = _expects(family.processor, json.loads(own.read_bytes()) if own else {})
+    licence = repository.licence()
+    if not (path := repository.file(hub.WEIGHTS)):
+        raise UserError(
+            f"The backbone {source} has no {hub.WEIGHTS}. Weights in a pickle or in several files "
+            "are not read: save them as one file, with `save_pretrained` in transformers."
+        )
+    with _reading(path):
+        params, checksum = _weights(path, family)
+        origin = Origin(repository.name, repository.revision, licence, checksum)
+        backbone = Backbone(family.network, params, expects, origin)
+        _check_shapes(backbone)
+    return backbone
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # What a damaged file causes depends on where the damage is.
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        remedy = "Replace it"
+        if path.resolve().parent.name == "blobs":
+            remedy = f"Remove it and {path.resolve()}, and it will be downloaded again"
+        raise UserError(f"The backbone's file {path} is damaged: {reason}.\n{remedy}.") from error
+
+
+def _expects(usual: Mapping[str, Any], own: Mapping[str, Any]) -> Expects:
+    def side(size: Any) -> int:
+        return int(size.get("shortest_edge") or size["height"] if isinstance(size, dict) else size)
+
+    values = {**usual, **{key: value for key, value in own.items() if value is not None}}
+    size, kept = side(values["size"]), values.get("crop_pct")
+    if "crop_size" in values and values.get("do_center_crop", True):
+        size, kept = side(values["crop_size"]), side(values["crop_size"]) / size
+    if not values.get("do_normalize", True):
+        values |= {"image_mean": 0, "image_std": 1}
+    mean, std = (
+        np.broadcast_to(values[key], 3).astype(float) for key in ("image_mean", "image_std")
+    )
+    if not (std > 0).all():
+        raise ValueError(f"its image_std is {values['image_std']}")
+    resample = Image.Resampling(values.get("resample", Image.Resampling.BICUBIC))
+    return Expects(
+        size, kept and min(kept, 1.0), resample.name.lower(), mean.tolist(), std.tolist()
+    )
+
+
+def _weights(path: Path, family: Family) -> tuple[dict[str, Any], str]:
+    with open(path, "rb") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    # The Hub's cache names a large file by its hash.
+    if re.fullmatch("[0-9a-f]{64}", name := path.resolve().name) and name != checksum:
+        raise ValueError("its checksum is not the one that the Hub gave")
+    tensors = {}
+    with safetensors.safe_open(path, "numpy") as stored:
+        for name in stored.keys():  # noqa: SIM118 (it cannot be iterated)
+            tensor = tensors[_PREFIX.sub("", name)] = stored.get_tensor(name).astype(np.float32)
+            if not np.isfinite(tensor).all():
+                raise ValueError(f"{name} holds NaN or infinity")
+    return jax.tree.map(np.ascontiguousarray, family.convert(tensors)), checksum
+
+
+def _check_shapes(backbone: Backbone) -> None:
+    side = backbone.smallest_side
+    images = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
+    template = jax.eval_shape(backbone.network.init, jax.random.key(0), images)["params"]
+    wanted, found = (
+        {name: leaf.shape for name, leaf in files.named_leaves(tree).items()}
+        for tree in (template, backbone.params_for(side, side))
+    )
+    for name in sorted(wanted | found):
+        if wanted.get(name) != found.get(name):
+            raise ValueError(
+                f"{name} is {found.get(name, 'missing')} in it, and "
+                f"{wanted.get(name, 'missing')} by {hub.CONFIG}"
+            )

@@ -1,0 +1,75 @@
+"""A data set as a frozen backbone sees it. Nothing is computed before it is asked for."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from omada_jax import data
+from omada_jax.classifier.features import Extractor
+from omada_jax.classifier.fitted import Labelled
+from omada_jax.classifier.model import Inputs
+from omada_jax.data.lazy import LazyImages, Pixels
+from omada_jax.data.source import SPLITS
+from omada_jax.networks.backbones import Backbone
+from omada_jax.networks.pretrained import FROZEN
+
+_IMAGES_FOR_STATISTICS = 1024
+# A feature that barely varies in training must not be blown up when it does.
+_LEAST_SCALE = 0.05
+
+
+class Features:
+    def __init__(self, backbone: Backbone, inputs: Inputs, photos: data.Dataset, cache_dir: str):
+        self.extractor = Extractor(backbone, inputs, cache_dir)
+        self._groups = backbone.network.groups
+        self._photos, self.splits = photos, [getattr(photos, name) for name in SPLITS]
+        self.sample = photos.train.images.select(
+            slice(None, None, -(-len(photos.train) // _IMAGES_FOR_STATISTICS))
+        )
+
+    @functools.cached_property
+    def _all(self) -> np.ndarray:
+        return self.extractor.cached(*(split.images for split in self.splits))
+
+    @functools.cached_property
+    def dataset(self) -> data.Dataset:
+        """With features [1, 1, size] in the place of images."""
+        parts = np.split(self._all[:, None, None], np.cumsum([len(s) for s in self.splits[:-1]]))
+        train, validation, test = (
+            dataclasses.replace(split, images=part)
+            for split, part in zip(self.splits, parts, strict=True)
+        )
+        shape = data.Preprocessing(1, 1, self._all.shape[1])
+        return dataclasses.replace(
+            self._photos, train=train, validation=validation, test=test, preprocessing=shape
+        )
+
+    @property
+    def labelled(self) -> Labelled:
+        """The training images, and then the validation images."""
+        labels = np.concatenate([split.labels for split in self.splits[:2]])
+        hashes = np.concatenate([split.images.hashes for split in self.splits[:2]])
+        return Labelled(self._all[: len(labels)], labels, hashes)
+
+    @functools.cached_property
+    def standard(self) -> dict[str, np.ndarray]:
+        """The `mean` and `scale` of each feature, from a sample of the training images."""
+        sample = self.extractor.cached(self.sample)
+        deviations = np.split(sample.std(axis=0), np.cumsum(self._groups)[:-1])
+        scales = [np.maximum(own, _LEAST_SCALE * own.mean() + 1e-6) for own in deviations]
+        return {"mean": sample.mean(axis=0), "scale": np.concatenate(scales)}
+
+    @property
+    def start(self) -> dict[str, np.ndarray]:
+        """The same, by their names among a network's variables."""
+        return {f"{FROZEN}.{name}": array for name, array in self.standard.items()}
+
+    def of(self, images: Pixels) -> np.ndarray:
+        """Those of other images. Corrupted sets are arrays, and would only fill the cache."""
+        features = (
+            self.extractor.cached(images)
+            if isinstance(images, LazyImages)
+            else self.extractor(images)
+        )
+        return features[:, None, None]
