@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick lint bench scale
+.PHONY: demo test test-quick lint bench scale photos
 
 # The baseline beside OMADA on scikit-learn's digits, offline.
 demo: .venv/base
@@ -27,6 +27,11 @@ bench: .venv/base
 # Whole runs: growth, time to the first step and the dry run's error; writes runs/scale.json.
 scale: .venv/base
 	$(BIN)/python -m benchmarks.scale
+
+# Against a PyTorch script, on the sets in SETS; writes runs/photos.json. See docs/photos.md.
+photos: .venv/base
+	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/python -m benchmarks.photos $(SETS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

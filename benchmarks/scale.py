@@ -47,9 +47,13 @@ class Machine:
 
     def train(self, *flags: str, script: str = _COMMAND, cache: str = "shared") -> Measured:
         workdir = Path(tempfile.mkdtemp(dir=self._folder), "run")  # No neighbours to copy from.
+        command = [sys.executable, "-c", script, "train", f"--workdir={workdir}", *flags]
+        return self.run(command, cache)._replace(workdir=workdir)
+
+    def run(self, command: list[str], cache: str = "shared") -> Measured:
         start = time.perf_counter()
         with subprocess.Popen(
-            [sys.executable, "-c", script, "train", f"--workdir={workdir}", *flags],
+            command,
             env={**os.environ, "XDG_CACHE_HOME": str(self._folder / cache)},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -60,7 +64,7 @@ class Machine:
             _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise RuntimeError(output)
-        return Measured(time.perf_counter() - start, usage.ru_maxrss / 1024, output, workdir)
+        return Measured(time.perf_counter() - start, usage.ru_maxrss / 1024, output, self._folder)
 
 
 def growth(machine: Machine, phase: str, pair: list[list[str]], images: int) -> dict[str, Any]:

@@ -8,6 +8,10 @@ os.environ["JAX_PLATFORMS"] = os.environ.get("OMADA_TEST_PLATFORM", "cpu")
 # Test programs are tiny, so compiling them takes far longer than running them.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Downloaded weights stay in the user's cache, unlike what the tests compute.
+_USERS_CACHE = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+os.environ.setdefault("HF_HOME", os.path.join(_USERS_CACHE, "huggingface"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 import flax.linen as nn
 import jax
 import numpy as np
+from PIL import Image
 
 from omada_jax import data
 from omada_jax.classifier.model import Inputs, Model
@@ -22,6 +23,7 @@ from omada_jax.runtime import devices, loop
 from omada_jax.storage import files
 
 TINY = str(Path(__file__).with_name("tiny.py"))
+BACKBONE = str(Path(__file__).with_name("backbones") / "reference" / "dinov2")
 
 
 class Shallow(nn.Module):
@@ -40,6 +42,28 @@ def tiny_config(choices="", **overrides):
     """`train__epochs=2` sets `train.epochs`."""
     settings = {key.replace("__", "."): value for key, value in overrides.items()}
     return load_config(f"{TINY}:{choices}", settings)
+
+
+def photo_config(choices="", source="", **overrides):
+    """The photos config, on a tiny random backbone."""
+    small = {"model.backbone": BACKBONE, "model.width": 32, "evaluation.bootstrap": 0}
+    small |= {"train.epochs": 2, "train.batch_size": 8, "train.learning_rate": 0.01}
+    small |= {"generator.steps": 20, "generator.hidden": 32, "generator.learning_rate": 0.01}
+    small |= {"data.source": source, "attack.step_size": 0.1, "runtime.checkpoint_seconds": 0}
+    settings = small | {key.replace("__", "."): value for key, value in overrides.items()}
+    return load_config(f"photos:{choices}", {key: str(value) for key, value in settings.items()})
+
+
+def write_photos(folder, each=20, seed=0):
+    """Three classes of noisy colour, in several sizes."""
+    rng = np.random.default_rng(seed)
+    for channel, name in enumerate(("red", "green", "blue")):
+        (folder / name).mkdir(parents=True)
+        for number in range(each):
+            pixels = rng.integers(160, size=(*rng.integers(30, 60, 2), 3), dtype=np.uint8)
+            pixels[..., channel] += 90
+            Image.fromarray(pixels).save(folder / name / f"{number}.png")
+    return folder
 
 
 def random_set(dataset, size=40):
@@ -96,9 +120,13 @@ def compilations():
 
 def start(choices, workdir, *flags, devices=1, **options):
     """`python -m omada_jax.main` on the tiny config, in a process of its own."""
-    command = [sys.executable, "-m", "omada_jax.main", f"--config={TINY}:{choices}"]
+    flags = (f"--config={TINY}:{choices}", f"--workdir={workdir}", *flags)
+    return start_command(*flags, devices=devices, **options)
+
+
+def start_command(*flags, devices=1, **options):
     return subprocess.Popen(
-        [*command, f"--workdir={workdir}", *flags],
+        [sys.executable, "-m", "omada_jax.main", *flags],
         env={**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -74,10 +74,8 @@ class Extractor:
         """Measured on the first few of `rows`, whose features are kept."""
         warm, timed = np.split(rows, [self._batch])
         list(self._compute(images, warm))
-        timed, before = (
-            (timed if len(timed) else warm)[: 2 * self._threads * self._batch],
-            self.seconds,
-        )
+        timed = (timed if len(timed) else warm)[: 2 * self._threads * self._batch]
+        before = self.seconds
         batches = list(self._compute(images, timed))
         return (self.seconds - before) / (len(batches) * self._batch)
 
@@ -97,10 +95,9 @@ class Extractor:
                     f"The backbone {self._backbone.origin.name} gives features that are not "
                     "finite, so its weights are damaged. Replace them."
                 )
-            for number, own in zip(
-                images.hashes[chosen].tolist() if keep else (), features, strict=keep
-            ):
-                self._shelf.put(number, own.astype("<f4").tobytes())
+            if keep:
+                for number, own in zip(images.hashes[chosen].tolist(), features, strict=True):
+                    self._shelf.put(number, own.astype("<f4").tobytes())
             return features
 
         with ThreadPoolExecutor(self._threads) as pool:

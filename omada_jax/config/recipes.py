@@ -118,7 +118,7 @@ def photo_config(choices: str, source: str = "") -> ConfigDict:
         config.train.update(epochs=5, batch_size=16, warmup_epochs=0.5)
         config.evaluation.batch_size = 16
     config.generator.update(steps=400, hidden=256, learning_rate=1e-3)
-    config.attack.update(steps=20, step_size=0.01, samples_per_path=2)
+    config.attack.update(steps=20, step_size=0.03, samples_per_path=2)
     config.runtime.checkpoint_seconds = 60.0
     # The settings that `recommended` brings are for networks that start from nothing.
     return config if method.fits_head else _with_methods_settings(config)

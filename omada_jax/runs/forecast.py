@@ -17,6 +17,7 @@ from omada_jax.shift.corruptions import CORRUPTIONS, SEVERITIES
 _FIXED_SECONDS, _SECONDS_A_LOOP = 4, 5
 # Large products reach about this many times the speed of a head's small steps.
 _SLOWER_IN_STEPS = 4
+_FEW_PASSES = 24  # Not worth timing.
 
 
 def forecast(plan: Plan) -> str:
@@ -48,8 +49,8 @@ def forecast(plan: Plan) -> str:
         tested = 2 * len(test) + len(validation) + sum(map(len, others))
         passes["evaluation"] = predicted * (corrupted + tested)
     a_pass = 0.0
-    if any(passes.values()):
-        rows = lacking[most] if new else np.arange(len(wanted[most]))
+    if sum(passes.values()) > _FEW_PASSES:
+        rows = lacking[most] if new > _FEW_PASSES else np.arange(len(wanted[most]))
         a_pass = features.extractor.seconds_an_image(wanted[most], rows)
     seconds = {"features": 0.0, "classifier": 0.0} | {k: n * a_pass for k, n in passes.items()}
     seconds["classifier"] += _head_seconds(plan, network)

@@ -134,8 +134,8 @@ def test_unclear_arrays_name_the_cause():
 def test_limits(rng):
     with pytest.raises(UserError, match="1,001 classes; the limit is 1,000"):
         data.from_arrays(np.zeros((1001, 2, 2), np.uint8), np.arange(1001))
-    wide = rng.integers(0, 256, (30, 5, 257), np.uint8)
-    with pytest.raises(UserError, match="limit is 256"):
+    wide = rng.integers(0, 256, (30, 5, 519), np.uint8)
+    with pytest.raises(UserError, match="limit is 518"):
         data.from_arrays(wide, LABELS)
     assert data.from_arrays(wide, LABELS, image_size=8).image_shape == (8, 8, 1)
 
@@ -203,7 +203,7 @@ def test_digits(load):
         ({"source": __file__}, "not a known kind"),
         ({"resize": "corp"}, "Did you mean 'crop'"),
         ({"channels": 2}, "data.channels"),
-        ({"image_size": 257}, "limit is 256"),
+        ({"image_size": 519}, "limit is 518"),
         ({"train_examples": -1}, "0 or more"),
         ({"train_examples": 9}, "10 classes"),
         ({"validation_examples": 0}, "1 or more"),

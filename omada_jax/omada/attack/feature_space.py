@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.spatial import distance
 
 from omada_jax.data import Split
 from omada_jax.networks.layers import Layers
@@ -49,12 +50,18 @@ class FeatureSpace(Generator):
         return self._head.apply({"params": variables["params"]["head"]}, z, Layers())
 
     def nearest(self, points: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """For each point, the row of `features` with the greatest cosine in the latent space."""
-        codes, similarities = self.encode(points), []
-        for start in range(0, len(features), _BATCH_SIZE):
-            known = self.encode(features[start : start + _BATCH_SIZE])
-            similarities.append(codes @ known.T / (np.linalg.norm(known, axis=1) + 1e-12))
-        return np.concatenate(similarities, axis=1).argmax(axis=1)
+        """For each point, the nearest row of `features` in the latent classifier's hidden layer.
+
+        Among the features themselves, a path never gets nearer to any photo than to its first.
+        """
+        weights = self.variables["params"]["head"]["Dense_0"]
+
+        def hidden(rows: np.ndarray) -> np.ndarray:
+            return np.maximum(self.encode(rows) @ weights["kernel"] + weights["bias"], 0)
+
+        own, starts = hidden(points), range(0, len(features), _BATCH_SIZE)
+        distances = [distance.cdist(own, hidden(features[n : n + _BATCH_SIZE])) for n in starts]
+        return np.concatenate(distances, axis=1).argmin(axis=1)
 
 
 def in_photos(
