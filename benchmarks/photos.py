@@ -16,6 +16,7 @@ import huggingface_hub
 from PIL import Image
 
 from benchmarks.scale import Machine, Measured
+from omada_jax.data import cache
 from omada_jax.networks.backbones import load_backbone
 
 _SCRIPT = Path(__file__).with_name("photo_script.py")
@@ -26,15 +27,19 @@ def _cost(run: Measured) -> dict[str, float]:
     return {"seconds": round(run.seconds, 1), "gigabytes": round(run.megabytes * 2**20 / 1e9, 2)}
 
 
-def _ours(machine: Machine, cache: str, *flags: str) -> dict[str, float]:
-    run = machine.train(*flags, cache=cache)
+def _ours(machine: Machine, cache_name: str, *flags: str) -> dict[str, float]:
+    run = machine.train(*flags, cache=cache_name)
     scaled = json.loads((run.workdir / "metrics.json").read_text())["test_scaled"]
     return {"accuracy": scaled["accuracy"], "nll_scaled": scaled["nll"], **_cost(run)}
 
 
-def measure(machine: Machine, photos: Path, python: str) -> dict[str, Any]:
+def measure(machine: Machine, photos: Path, python: str, timed: bool) -> dict[str, Any]:
     script = machine.run([python, str(_SCRIPT), str(photos)])
     (said,) = (line for line in script.output.splitlines() if line.startswith("{"))
+    if not timed:
+        cached = f"--config.data.cache_dir={cache.directory()}"
+        ours = _ours(machine, "default", str(photos), cached)
+        return {"script": json.loads(said), "default": {key: ours[key] for key in json.loads(said)}}
     return {
         "script": json.loads(said) | _cost(script),
         "at_112": _ours(machine, "small", str(photos), _SCRIPTS_SIDE),
@@ -58,6 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=Path)
     parser.add_argument("--times", type=int, help="measure only a set this many times as large")
+    parser.add_argument("--untimed", action="store_true", help="quality alone, with your cache")
     parser.add_argument("--python", default=sys.executable, help="one that has PyTorch")
     parser.add_argument("--out", type=Path, default=Path("runs/photos.json"))
     arguments, results = parser.parse_args(), {}
@@ -71,7 +77,9 @@ def main() -> None:
                 larger = multiplied(photos, arguments.times, Path(folder, "photos"))
                 results[photos.name] = _cost(machine.train(str(larger)))
             else:
-                results[photos.name] = measure(machine, photos, arguments.python)
+                results[photos.name] = measure(
+                    machine, photos, arguments.python, not arguments.untimed
+                )
         print(photos.name, json.dumps(results[photos.name]), flush=True)
         arguments.out.write_text(json.dumps(results, indent=2) + "\n")
 

@@ -17,12 +17,14 @@ _MODULE_OF = {
     "Explorer": "omada.attack.explore",
     "PathWidget": "reports.widget",
     "UserError": "errors",
+    "calibrate": "decision",
     "compare": "comparison.study",
     "export": "bundle",
     "from_arrays": "data",
     "load_bundle": "bundle",
     "load_config": "config",
     "load_data": "api",
+    "load_decision": "decision",
     "open_run": "api",
     "paths_figure": "reports.attack_figure",
     "score": "evaluation",
@@ -42,6 +44,8 @@ if TYPE_CHECKING:  # Editors and type checkers do not follow `__getattr__`.
     from omada_jax.comparison.study import compare as compare
     from omada_jax.config import load_config as load_config
     from omada_jax.data import from_arrays as from_arrays
+    from omada_jax.decision import calibrate as calibrate
+    from omada_jax.decision import load_decision as load_decision
     from omada_jax.errors import UserError as UserError
     from omada_jax.evaluation import score as score
     from omada_jax.omada.attack.explore import Explorer as Explorer

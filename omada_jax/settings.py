@@ -151,6 +151,19 @@ class EvaluationSettings(Section):
     target_error: float = 0.05
 
 
+class DecisionSettings(Section):
+    """A promise at 0 or empty is not asked for."""
+
+    target_error: float = 0.0
+    risk: float = 0.1
+    coverage: float = 0.0
+    per_class: bool = False
+    strict_coverage: bool = False
+    max_miss: str = ""
+    costs: str = ""
+    calibrator: str = "auto"
+
+
 class RuntimeSettings(Section):
     """These change no result, so they may differ between the starts of one run."""
 
@@ -187,3 +200,4 @@ class Settings(Section):
     evaluation: EvaluationSettings = EvaluationSettings()
     runtime: RuntimeSettings = RuntimeSettings()
     own: OwnSettings = dataclasses.field(default_factory=OwnSettings)
+    decision: DecisionSettings = DecisionSettings()

@@ -4,6 +4,8 @@ import json
 import textwrap
 from typing import Any
 
+from omada_jax.reports.findings import Finding, findings_text
+
 _METRICS = {"accuracy": ".2%", "nll": ".3f", "brier": ".3f", "ece": ".2%", "ace": ".2%"}
 _FITTING = {
     "crop": "scaled to fill that size, keeping the centre",
@@ -18,7 +20,7 @@ def model_card(manifest: dict[str, Any]) -> str:
     sections = ["# Model card", _training(manifest), _images(manifest)]
     if "classifier" in manifest:
         sections += [_classifier(manifest["classifier"]), _backbone(manifest["classifier"])]
-        sections.append(_results(manifest.get("metrics")))
+        sections += [_results(manifest.get("metrics")), _decision(manifest)]
     if "generator" in manifest:
         sections.append(
             "## Generator\n\n`encoder.onnx` maps images to codes of "
@@ -123,6 +125,20 @@ def _results(metrics: dict[str, Any] | None) -> str:
             "|---|---|---|---|---|---|",
             *rows,
         ]
+    )
+
+
+def _decision(manifest: dict[str, Any]) -> str:
+    if "promises" not in manifest:
+        return ""
+    lines = [line for text in manifest["promises"] for line in textwrap.wrap(text, 90)]
+    title = "Promises"
+    if verdict := manifest.get("metrics", {}).get("verdict"):
+        title, lines = "Verdict", [findings_text(Finding(**finding) for finding in verdict)]
+    return (
+        f"## {title}\n\n{_block(*lines)}\n\n`omada predict BUNDLE IMAGES --decide` applies "
+        "`decision.json`. Its promises hold for images like the held-out ones. The familiarity "
+        "files hold features or coarse statistics of some training images."
     )
 
 

@@ -11,7 +11,9 @@ from tqdm import tqdm
 from omada_jax.classifier.trained import Classifier
 from omada_jax.data import read_image
 from omada_jax.data.pictures import UnreadableImage
-from omada_jax.reports.tables import csv_text
+from omada_jax.decision import Answers
+from omada_jax.evaluation import Predictions
+from omada_jax.reports.answers import answers_csv
 
 # Only this many images are in memory at a time.
 _FILES_AT_ONCE = 512
@@ -27,11 +29,14 @@ class Labels:
     rows: int = 0
     abstained: int = 0
     unreadable: dict[Path, str] = dataclasses.field(default_factory=dict)
+    answers: Answers | None = None
 
 
-def label_files(classifier: Classifier, paths: Sequence[Path], abstain_below: float = 0) -> Labels:
+def label_files(
+    classifier: Classifier, paths: Sequence[Path], abstain_below: float = 0, decide: bool = False
+) -> Labels:
     """One row for each readable file. Below the threshold, its label is empty."""
-    names, labels = classifier.class_names, Labels()
+    decision, labels = classifier.require_decision() if decide else None, Labels()
 
     def read(path: Path) -> np.ndarray | str:
         try:
@@ -39,24 +44,31 @@ def label_files(classifier: Classifier, paths: Sequence[Path], abstain_below: fl
         except UnreadableImage as error:
             return error.reason
 
-    # The prefix keeps a class called "label" or "file" apart from those columns.
-    parts = [csv_text([("file", "label", "confidence", *(f"prob_{name}" for name in names))])]
+    logits, scores = [], []
     bar = tqdm(desc="Predicting", total=len(paths), unit="file", leave=False, delay=1, disable=None)
     with bar, ThreadPoolExecutor(_READERS) as pool:
         for start in range(0, len(paths), _FILES_AT_ONCE):
             chunk = paths[start : start + _FILES_AT_ONCE]
             results = list(zip(chunk, pool.map(read, chunk), strict=True))
             labels.unreadable |= {path: why for path, why in results if isinstance(why, str)}
-            good = [(path, image) for path, image in results if not isinstance(image, str)]
-            predicted = list(classifier.predict(np.stack([i for _, i in good]))) if good else []
-            for (path, _), row in zip(good, predicted, strict=True):
-                # The threshold meets the figure as it is written, so the file agrees with itself.
-                figures = [float(f"{probability:.7g}") for probability in row]
-                abstains = max(figures) < abstain_below
-                label = None if abstains else names[row.argmax()]
-                parts.append(csv_text([(path, label, max(figures), *figures)]))
-                labels.rows += 1
-                labels.abstained += abstains
+            if images := [image for _, image in results if not isinstance(image, str)]:
+                if decision:
+                    own, familiarity = classifier.logits_and_familiarity(np.stack(images))
+                    scores += [] if familiarity is None else [familiarity]
+                else:
+                    own = classifier.logits(np.stack(images))
+                logits.append(own)
             bar.update(len(chunk))
-    labels.csv = "".join(parts)
+    if not logits:
+        return labels
+
+    predictions = Predictions(np.concatenate(logits, axis=1))
+    probabilities = predictions.pooled(classifier.temperature)
+    if decision:
+        labels.answers = decision.answer(predictions, np.concatenate(scores) if scores else None)
+        probabilities = labels.answers.probabilities
+    kept = [path for path in paths if path not in labels.unreadable]
+    parts = answers_csv(kept, classifier.class_names, probabilities, labels.answers, abstain_below)
+    labels.csv, labels.rows = "".join(parts), len(kept)
+    labels.abstained = sum(float(f"{top:.7g}") < abstain_below for top in probabilities.max(axis=1))
     return labels

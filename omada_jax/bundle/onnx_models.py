@@ -14,6 +14,7 @@ from omada_jax.bundle.onnx_graph import Graph, Port
 from omada_jax.bundle.onnx_tracing import MissingRule, trace
 from omada_jax.bundle.portable import jax_option
 from omada_jax.bundle.stored_model import StoredModel
+from omada_jax.classifier.describing import describe
 from omada_jax.classifier.trained import Classifier
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions
@@ -71,6 +72,26 @@ def _save_graph(classifier: Classifier, member_logits: Any, path: epath.Path) ->
         "temperature": float(classifier.temperature),
     }
     graph.save(path, {key: json.dumps(value) for key, value in metadata.items()})
+
+
+@jax_option("jax_disable_most_optimizations", True)
+def write_familiarity(classifier: Classifier, path: epath.Path) -> None:
+    model, reference = classifier.model, classifier.reference
+    assert reference
+
+    def familiarity(variables: Any, images: jax.Array) -> jax.Array:
+        return reference.traced(describe(model, variables, images), jax.numpy)
+
+    graph, weights = (
+        Graph(Port("images", np.uint8, ("batch", *model.inputs.image_shape))),
+        classifier.weights[0],
+    )
+    graph.output(
+        Port("familiarity", np.float32, ("batch",)), trace(graph, familiarity, weights)(weights)
+    )
+    graph.save(path, {})
+    images = probe_images(classifier.preprocessing.shape)
+    _require_close(path, _run(path, images)[0], reference.score(classifier.describe(images)))
 
 
 def _copy_with_temperature(bundle: epath.Path, temperature: float, path: epath.Path) -> None:

@@ -14,6 +14,8 @@ from omada_jax.bundle.stored_model import StoredModel
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.trained import Classifier, ImageFile, Images
 from omada_jax.data import Preprocessing
+from omada_jax.decision import Answers, Decision
+from omada_jax.decision.familiarity import Reference
 from omada_jax.errors import UserError
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator.trained import Generator
@@ -52,6 +54,10 @@ class Bundle:
         """
         return self._classifier.predict(images)
 
+    def decide(self, images: Images) -> Answers:
+        """Labels, actions, sets and familiarity, by the bundle's own decision."""
+        return self._classifier.decide(images)
+
     def classifier(self) -> Classifier:
         part = self._part("classifier", "without --no-classifier")
         arrays = self._arrays(bundles.WEIGHTS)
@@ -67,7 +73,13 @@ class Bundle:
             if self.preprocessing.shape != tuple(model.inputs.image_shape):
                 raise ValueError("the preprocessing does not give the network's image size")
             weights = _weights(model, arrays)
-        return Classifier(model, weights, self.preprocessing, self.class_names, temperature)
+        classifier = Classifier(model, weights, self.preprocessing, self.class_names, temperature)
+        if bundles.DECISION in self.manifest["files"]:
+            path = bundles.verified(self.path, self.manifest, bundles.DECISION)
+            classifier.decision = Decision.from_json(path.read_bytes(), path)
+        if bundles.REFERENCE in self.manifest["files"]:
+            classifier.reference = Reference.from_arrays(self._arrays(bundles.REFERENCE))
+        return classifier
 
     def generator(self) -> Generator:
         part = self._part("generator", "with --generator")
@@ -116,13 +128,14 @@ def load_bundle(path: epath.PathLike) -> Bundle:
     return Bundle(path)
 
 
-def open_classifier(path: epath.PathLike) -> Classifier:
-    """The classifier of a run or of a bundle."""
+def open_classifier(path: epath.PathLike, decides: bool = False) -> Classifier:
+    """The classifier of a run or of a bundle. If it `decides`, an old run gets a decision."""
     folder = _existing_folder(path)
     if (folder / bundles.MANIFEST).exists():
         return Bundle(folder).classifier()
     if (folder / "config.json").exists():
-        return Run(folder).classifier()
+        run = Run(folder)
+        return run.deciding_classifier() if decides else run.classifier()
     raise UserError(
         f"{folder} is neither a run nor a bundle: it has no config.json and no {bundles.MANIFEST}. "
         "Give the --workdir of `omada train` or the --out of `omada export`."

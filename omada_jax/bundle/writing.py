@@ -25,6 +25,7 @@ from omada_jax.runs.run import Run
 from omada_jax.storage import bundles, files
 
 _EXTRA = ("onnx", "onnxruntime")
+_METRICS = ("test", "test_scaled", "test_without_copies", "decision", "verdict")
 _TOLERANCE = 0.02  # Wide enough for a network that computes in bfloat16.
 _logger = logging.getLogger(__name__)
 
@@ -44,10 +45,7 @@ def export(
     """
     if not (classifier or generator or omada_set):
         raise UserError("There is nothing to export. Choose the generator or the OMADA set.")
-    if classifier or generator:
-        _require_extra()
-    target = files.absolute(out)
-    folder.check_target(target)
+    check_export(target := files.absolute(out), has_network=classifier or generator)
 
     manifest: dict[str, Any] = {"format": bundles.FORMAT, "format_version": bundles.FORMAT_VERSION}
     trained = autoencoder = samples = None
@@ -66,10 +64,10 @@ def export(
         # All parts are read first, so that a missing one stops the export before the slow work.
         autoencoder = source.generator() if generator else None
         samples = source.omada_set() if omada_set else None
-        trained = source.classifier() if classifier else None
+        trained = source.deciding_classifier() if classifier else None
         manifest["training"] = _training(source)
         if trained:
-            manifest["metrics"] = {key: source.metrics[key] for key in ("test", "test_scaled")}
+            manifest["metrics"] = {k: v for k, v in source.metrics.items() if k in _METRICS}
     manifest |= {
         "versions": {name: importlib.metadata.version(name) for name in ("omada-jax", "jax")},
         "class_names": list(source.class_names),
@@ -80,6 +78,7 @@ def export(
         with folder.staging(target, manifest) as stage:
             if trained:
                 manifest["classifier"] = _write_classifier(trained, stage)
+                manifest |= _write_decision(trained, stage)
             if autoencoder:
                 manifest["generator"] = _write_generator(autoencoder, stage)
             if samples is not None:
@@ -94,12 +93,14 @@ def export(
     return target
 
 
-def _require_extra() -> None:
-    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
+def check_export(target: epath.Path, has_network: bool = True) -> None:
+    missing = [name for name in _EXTRA if importlib.util.find_spec(name) is None]
+    if has_network and missing:
         raise UserError(
             "Exporting a network needs the packages of omada-jax's `export` extra. Run:\n"
             f"  pip install {' '.join(missing)}"
         )
+    folder.check_target(target)
 
 
 def _training(run: Run) -> dict[str, Any]:
@@ -142,6 +143,18 @@ def _write_classifier(classifier: Classifier, stage: epath.Path) -> dict[str, An
         description["without_onnx"] = str(error) if is_missing else "Its graph failed a check."
     parameters = classifier.model.count_parameters()
     return description | {"parameters": parameters, "temperature": temperature}
+
+
+def _write_decision(classifier: Classifier, stage: epath.Path) -> dict[str, Any]:
+    from omada_jax.bundle import onnx_models  # Needs the extra.
+
+    if classifier.decision is None:
+        return {}
+    (stage / bundles.DECISION).write_bytes(classifier.decision.to_json().encode())
+    if classifier.reference:
+        _write_arrays(stage / bundles.REFERENCE, classifier.reference.to_arrays())
+        onnx_models.write_familiarity(classifier, stage / bundles.FAMILIARITY)
+    return {"promises": [promise.text for promise in classifier.decision.promises]}
 
 
 def _checked_program(classifier: Classifier, images: np.ndarray) -> bytes:

@@ -8,10 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from omada_jax.classifier.describing import Describer, feature_groups
+from omada_jax.classifier.frozen import SharedBackbone
 from omada_jax.classifier.model import Model, Predictor, images_at_once
 from omada_jax.data import Preprocessing, conform, list_images, read_image
 from omada_jax.data.lazy import LazyImages
 from omada_jax.data.preprocessing import conform_lazily
+from omada_jax.decision import Answers, Decision, familiarity, fitting
+from omada_jax.decision.calibrators import log_probabilities
+from omada_jax.decision.familiarity import Reference
+from omada_jax.decision.request import Request
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions, measure
 from omada_jax.evaluation.temperature import fit_temperature
@@ -29,6 +35,7 @@ class Classifier:
     Attributes:
       weights: The variables of each copy of the network, as NumPy arrays.
       temperature: Divides the log of the members' mean probabilities.
+      decision: When to answer and when to ask a person. `reference` tells its familiar images.
     """
 
     def __init__(
@@ -41,6 +48,8 @@ class Classifier:
     ):
         self.model, self.weights, self.preprocessing = model, weights, preprocessing
         self.class_names, self.temperature = tuple(class_names), temperature
+        self.decision: Decision | None = None
+        self.reference: Reference | None = None
         self._predictor = Predictor(
             model, images_at_once(preprocessing.shape, _BATCH_SIZE), shrinks=True
         )
@@ -56,18 +65,14 @@ class Classifier:
     def _replicated(self) -> list[Any]:
         return [devices.replicate(variables) for variables in self.weights]
 
+    @functools.cached_property
+    def describe(self) -> Describer:
+        """From prepared images to the numbers by which their familiarity is judged."""
+        return Describer(self.model, self.weights[0])
+
     def logits(self, images: Images) -> np.ndarray:
         """Each member's logits, [members, images, classes], without the temperature."""
-        images = self._batch(images)
-        if not len(images):
-            raise UserError("There are no images to predict.")
-        if isinstance(images, LazyImages):
-            return self._predictor(self._replicated, conform_lazily(images, self.preprocessing))
-        shape: tuple[int, ...] = getattr(images, "shape", ())
-        # One image would otherwise pass for a batch of thin grey ones.
-        if len(shape) == 3 and shape[-1] in (1, 3, 4) and shape[1:] != self.preprocessing.shape[:2]:
-            raise UserError(f"An array of shape {shape} is one image. Give a batch: image[None].")
-        return self._predictor(self._replicated, conform(images, self.preprocessing))
+        return self._predictor(self._replicated, self._prepared(images))
 
     def predict(self, images: Images) -> np.ndarray:
         """Calibrated probabilities, [images, classes]."""
@@ -83,6 +88,66 @@ class Classifier:
     def evaluate(self, images: Images, labels: np.ndarray, bins: int = 15) -> dict[str, Any]:
         """The metrics of `predict`. Labels are class numbers."""
         return measure(Predictions(self.logits(images), labels), bins, self.temperature)
+
+    def decide(self, images: Images) -> Answers:
+        """What `omada predict --decide` writes: labels, actions, sets and familiarity."""
+        decision = self.require_decision()
+        logits, scores = self.logits_and_familiarity(images)
+        answers = decision.answer(Predictions(logits), scores)
+        if answers.shift:
+            logging.getLogger(__name__).warning("%s", answers.shift)
+        return answers
+
+    def require_decision(self) -> Decision:
+        if self.decision is None:
+            raise UserError(
+                "This model has no decision. Export its run again, or fit one with "
+                "`omada calibrate MODEL --data LABELLED_IMAGES --out BUNDLE`."
+            )
+        return self.decision
+
+    def logits_and_familiarity(self, images: Images) -> tuple[np.ndarray, np.ndarray | None]:
+        if self.reference is None:
+            return self.logits(images), None
+        logits, described = self._logits_and_descriptors(images)
+        return logits, self.reference.score(described)
+
+    def fit_decision(self, images: Images, labels: np.ndarray, request: Request) -> Answers:
+        """Fits the temperature and the decision on held-out images, which become familiar too."""
+        logits, described = self._logits_and_descriptors(images)
+        held_out = Predictions(logits, labels)
+        self.temperature = fit_temperature(held_out).temperature
+        if self.reference is None:
+            self.reference, scores = familiarity.fit(described, feature_groups(self.model))
+        else:
+            self.reference, scores = self.reference.extended(described)
+        given = (log_probabilities(held_out), held_out.require_labels())
+        self.decision = fitting.fit(*given, request, scores, scores)
+        return self.decision.answer(held_out, scores)
+
+    def _logits_and_descriptors(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
+        described = self.describe(prepared := self._prepared(images))
+        if not isinstance(self.model, SharedBackbone):
+            return self._predictor(self._replicated, prepared), described
+        # The descriptors are the heads' input, so the backbone need not run twice.
+        return self._heads(self._replicated, described[:, None, None]), described
+
+    @functools.cached_property
+    def _heads(self) -> Predictor:
+        assert isinstance(self.model, SharedBackbone)
+        return Predictor(self.model.heads, _BATCH_SIZE)
+
+    def _prepared(self, images: Images) -> Any:
+        images = self._batch(images)
+        if not len(images):
+            raise UserError("There are no images to predict.")
+        if isinstance(images, LazyImages):
+            return conform_lazily(images, self.preprocessing)
+        shape: tuple[int, ...] = getattr(images, "shape", ())
+        # One image would otherwise pass for a batch of thin grey ones.
+        if len(shape) == 3 and shape[-1] in (1, 3, 4) and shape[1:] != self.preprocessing.shape[:2]:
+            raise UserError(f"An array of shape {shape} is one image. Give a batch: image[None].")
+        return conform(images, self.preprocessing)
 
     def _batch(self, images: Any) -> Any:
         if isinstance(images, str | os.PathLike):

@@ -18,6 +18,8 @@ COMMANDS = {
     "score": "Measure the calibration of any model's predictions",
     "export": "Write a bundle that predicts without the run, with ONNX and StableHLO",
     "predict": "Label image files, from a run or a bundle",
+    "calibrate": "Fit a decision that keeps a promise: when to answer, when to ask a person",
+    "decide": "Apply a decision to any model's predictions",
 }
 
 
@@ -48,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _usage() -> str:
-    rows = "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items())
+    rows = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
     return f"usage: omada COMMAND [options]\n\n{rows}\n\nEach command has --help."
 
 

@@ -2,12 +2,11 @@
 
 import argparse
 import logging
-import os
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
+from omada_jax.commands import file_flags
 from omada_jax.errors import UserError
+from omada_jax.storage import outputs
 
 __all__ = ["main"]
 
@@ -21,28 +20,35 @@ def main(argv: Sequence[str]) -> int:
         raise UserError(
             f"--abstain-below is {options.abstain_below:g}. Give a fraction, such as 0.9."
         )
+    if options.decide and options.abstain_below:
+        raise UserError("--decide has a threshold of its own. Leave out --abstain-below.")
     # These load JAX, which --help does not need.
     from omada_jax.bundle import open_classifier
     from omada_jax.bundle.labelling import label_files
     from omada_jax.data import list_images
-    from omada_jax.storage import files
+    from omada_jax.reports.answers import is_unedited, tally
 
-    out = files.absolute(options.out) if options.out else None
-    if out and files.is_local(out):
-        _check_out(Path(out))
-    classifier = open_classifier(options.model)
+    if options.out:
+        outputs.check_output(options.out, is_unedited, options.force)
+    classifier = open_classifier(options.model, options.decide)
     paths = list(dict.fromkeys(path for given in options.images for path in list_images(given)))
-    labels = label_files(classifier, paths, options.abstain_below)
+    labels = label_files(classifier, paths, options.abstain_below, options.decide)
 
     for path, reason in labels.unreadable.items():
         logger.warning("Cannot read %s: %s.", path, reason)
     if not labels.rows:
         raise UserError("No image could be read. Give image files, such as PNG or JPEG.")
-    if out:
-        files.write_bytes(out, labels.csv.encode())
-        logger.info("Wrote %s, with %d of %d images.", out, labels.rows, len(paths))
-    else:
-        sys.stdout.write(labels.csv)
+    file_flags.write_csv(options.out, [labels.csv])
+    if options.out:
+        logger.info("Wrote %s, with %d of %d images.", options.out, labels.rows, len(paths))
+    if labels.answers and classifier.decision:
+        for warning in filter(None, [*classifier.decision.warnings, labels.answers.shift]):
+            logger.warning("%s", warning)
+        if classifier.reference is None:
+            logger.warning(
+                "This model cannot tell unfamiliar images. Use `omada calibrate --data`."
+            )
+        logger.info("%s", tally(labels.answers))
     if options.abstain_below:
         logger.info("Abstained on %d of %d.", labels.abstained, labels.rows)
     if labels.unreadable and not options.skip_unreadable:
@@ -51,17 +57,6 @@ def main(argv: Sequence[str]) -> int:
             "Replace or remove them, or add --skip-unreadable."
         )
     return 0
-
-
-def _check_out(out: Path) -> None:
-    """Finds now what would otherwise fail after all the work."""
-    if out.is_dir():
-        raise UserError(f"{out} is a folder. Name a file, such as {out / 'labels.csv'}.")
-    if out.exists() and out.suffix.lower() != ".csv":
-        raise UserError(f"{out} exists and is not a .csv file. Give --out another name.")
-    above = next(parent for parent in out.parents if parent.exists())
-    if not above.is_dir() or not os.access(above, os.W_OK):
-        raise UserError(f"Cannot write in {above}. Give --out another place.")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -82,4 +77,6 @@ def _parser() -> argparse.ArgumentParser:
         help="leave the label empty when the confidence is below this fraction",
     )
     add("--skip-unreadable", action="store_true", help="succeed even if some files cannot be read")
+    add("--decide", action="store_true", help="add action, set and familiarity, by its decision")
+    file_flags.add_force_flag(parser)
     return parser

@@ -7,12 +7,13 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from omada_jax.errors import UserError
+from omada_jax.commands import file_flags
 from omada_jax.evaluation.files import PredictionFile, read_predictions
 from omada_jax.evaluation.summary import BOOTSTRAP_LIMIT, RESAMPLES, flattened, summarise
 from omada_jax.reports import ReportInputs, render_report
 from omada_jax.reports.inputs import check_target_error
 from omada_jax.reports.verdict_text import verdict_text
+from omada_jax.storage import outputs
 
 __all__ = ["main"]
 
@@ -32,7 +33,8 @@ def main(argv: Sequence[str]) -> int:
     options = _parser().parse_args(argv)
     check_target_error(options.target_error)
     if options.report:
-        _check_report_path(options.report, [options.file, options.validation, options.ood])
+        sources = [options.file, options.validation, options.ood]
+        outputs.check_output(options.report, _is_report, options.force, sources)
     test = _read(options.file, options)
     validation = ood = None
     if options.validation:
@@ -71,8 +73,7 @@ def main(argv: Sequence[str]) -> int:
     )
     print(json.dumps(flattened(summary), indent=2) if options.json else verdict_text(inputs))
     if options.report:
-        options.report.parent.mkdir(parents=True, exist_ok=True)
-        options.report.write_text(render_report(inputs), encoding="utf-8")
+        outputs.write_text(options.report, render_report(inputs))
         logger.info("Wrote %s", options.report)
     return 0
 
@@ -92,11 +93,9 @@ def _read(
     )
 
 
-def _check_report_path(report: Path, sources: Sequence[Path | None]) -> None:
-    if report.is_dir():
-        raise UserError(f"{report} is a folder. Name a file, such as {report / 'report.html'}.")
-    if any(source and source.resolve() == report.resolve() for source in sources):
-        raise UserError(f"The report would overwrite {report}. Give --report another name.")
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<p class="kind">Calibration report</p>' in file.read(1 << 16)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -130,6 +129,6 @@ def _parser() -> argparse.ArgumentParser:
         f"exceeds {BOOTSTRAP_LIMIT:,})",
     )
     add("--seed", type=int, default=0, metavar="N", help="seed of the resampling (default: 0)")
-    add("--kind", choices=("logits", "probs"), help="what the scores are, if a file does not say")
-    add("--label-column", metavar="NAME", help="the CSV column that holds the true class")
+    file_flags.add_file_flags(parser)
+    file_flags.add_force_flag(parser)
     return parser

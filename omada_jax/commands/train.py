@@ -45,6 +45,7 @@ def main(argv: Sequence[str]) -> int:
     # Imported late, so that --help is instant.
     from omada_jax.config.loading import flatten, load_config, split_spec
     from omada_jax.data import readers
+    from omada_jax.reports.findings import Finding, findings_text
     from omada_jax.reports.terminal import summary_table
     from omada_jax.runs import pipeline, reuse
     from omada_jax.runs.parts import Parts
@@ -82,6 +83,13 @@ def main(argv: Sequence[str]) -> int:
     metrics = pipeline.run(plan)
     if devices.is_main_host():
         for warning in metrics["warnings"]:
-            logging.getLogger(__name__).warning("%s", warning)
-        print(f"\n{summary_table(config.method, metrics)}\n\nReport: {plan.workdir}/report.html")
+            if warning not in plan.dataset.warnings:  # Those came before the training.
+                logging.getLogger(__name__).warning("%s", warning)
+        verdict = findings_text(Finding(**finding) for finding in metrics.get("verdict", ()))
+        sections = [
+            summary_table(config.method, metrics),
+            verdict,
+            f"Report: {plan.workdir}/report.html",
+        ]
+        print("\n" + "\n\n".join(filter(None, sections)))
     return 0

@@ -63,7 +63,12 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "train.momentum smoothing.epsilon ensemble.dropout_rate generator.adam_b1 "
         "generator.adam_b2 generator.ema_decay augment.clean_finish",
     ),
-    ("between 0 and 1", lambda value: 0 < value < 1, "evaluation.target_error"),
+    ("between 0 and 1", lambda value: 0 < value < 1, "evaluation.target_error decision.risk"),
+    (
+        "between 0 and 1, or 0 for none",
+        lambda value: 0 <= value < 1,
+        "decision.target_error decision.coverage",
+    ),
     (
         "from 0 to 1",
         lambda value: 0 <= value <= 1,

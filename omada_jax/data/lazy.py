@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +30,13 @@ class LazyImages:
 
     dtype = np.dtype(np.uint8)
     ndim = 4
+
+    @classmethod
+    def joined(cls, parts: Sequence["LazyImages"]) -> "LazyImages":
+        hashes = np.concatenate([part.hashes for part in parts])
+        places = [(part, row) for part in parts for row in part.rows.tolist()]
+        rows = np.arange(len(places))
+        return cls(parts[0].image_shape, hashes, rows, lambda n: places[n][0].read(places[n][1]))
 
     @property
     def shape(self) -> tuple[int, ...]:

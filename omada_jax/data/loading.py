@@ -1,7 +1,7 @@
 """From a config or from arrays to a checked `Dataset`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from omada_jax.data import readers
 from omada_jax.data.assembly import Framing, assemble, pixels
 from omada_jax.data.config import resolve
-from omada_jax.data.dataset import Dataset
+from omada_jax.data.dataset import Dataset, Split
 from omada_jax.data.lazy import LazyImages
+from omada_jax.data.preprocessing import Preprocessing
 from omada_jax.data.source import SPLITS, Source, array_source
-from omada_jax.errors import UserError
+from omada_jax.errors import UserError, unknown_choice
 from omada_jax.settings import DataSettings
+from omada_jax.storage.cells import class_numbers
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +66,21 @@ def load_ood(config: DataSettings, like: Dataset) -> np.ndarray | None:
         return None
     lazy = isinstance(like.train.images, LazyImages)
     return pixels(readers.read_ood(config), like.preprocessing, config.cache_dir, lazy)
+
+
+def load_labelled(
+    config: Mapping[str, Any], to: Preprocessing, class_names: Sequence[str]
+) -> Split:
+    """All of a source's images, whatever its splits, for a model that has been trained."""
+    source = readers.read(settings := resolve(config))
+    for problem in source.problems:
+        logger.warning(problem.message)
+    numbers = class_numbers(source.class_names, class_names)
+    labels = np.concatenate([part.labels for part in source.parts.values()])
+    for label in np.unique(labels[numbers[labels] < 0])[:1]:
+        raise unknown_choice(f"class in {source.name},", source.class_names[label], class_names)
+    parts = [pixels(p.images, to, settings.cache_dir, lazy=True) for p in source.parts.values()]
+    return Split(LazyImages.joined(parts), numbers[labels])
 
 
 def _checked(source: Source, config: DataSettings, framing: Framing | None = None) -> Dataset:

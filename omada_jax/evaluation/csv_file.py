@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from omada_jax.errors import UserError
 from omada_jax.evaluation.columns import Columns, Kind, find_columns, looks_like_header
+from omada_jax.storage.cells import class_numbers, is_number, number_in
 from omada_jax.storage.users_files import DELIMITERS, HEADER_WITHIN, open_text
 
 __all__ = ["Table", "class_numbers", "read_table"]
@@ -44,25 +44,6 @@ def read_table(path: Path, kind: Kind | None, label_column: str | None, labelled
         raise UserError(f"It is not a valid CSV ({error}). Look for an unclosed quote.") from None
 
 
-def class_numbers(labels: Sequence[str], class_names: Sequence[str]) -> np.ndarray:
-    """Each label's class, or -1. A label is a name, or a position if no name is a number."""
-    exact = {name: number for number, name in enumerate(class_names)}
-    loose = {_loose(name): number for number, name in enumerate(class_names)}
-    if len(loose) < len(exact):
-        loose = {}
-    elif not any(name.isdecimal() for name in loose):
-        loose |= {str(number): number for number in range(len(class_names))}
-    found = {label: exact.get(label, loose.get(_loose(label), -1)) for label in set(labels)}
-    return np.fromiter(map(found.__getitem__, labels), np.int64, len(labels))
-
-
-def _loose(name: str) -> str:
-    try:
-        return f"{_number(name):.15g}"  # So that 3, 03 and 3.0 are one class.
-    except ValueError:
-        return " ".join(unicodedata.normalize("NFC", name).casefold().split())
-
-
 def _find_header(opening: list[str], label_column: str | None) -> tuple[int, str]:
     """The header's place among the opening lines, and the delimiter."""
     if any("\0" in line for line in opening):
@@ -82,7 +63,7 @@ def _find_header(opening: list[str], label_column: str | None) -> tuple[int, str
     last = {delimiter: len(cells) for _, delimiter, cells in splits}
     fitting = (s for s in splits if len(s[2]) == last[s[1]] and _width(s[2]) > 1)
     start, delimiter, cells = next(fitting, splits[0])
-    if any(_is_number(cell) and not cell.isdecimal() for cell in cells):
+    if any(is_number(cell) and not cell.isdecimal() for cell in cells):
         raise UserError("It has no header. Add a first row such as: label,prob_0,prob_1")
     return start, delimiter
 
@@ -127,23 +108,9 @@ def _table(rows: Iterator[tuple[int, list[str]]], header: list[str], columns: Co
 
 def _score(cell: str, title: str, line: int) -> float:
     try:
-        return _number(cell)
+        return number_in(cell)
     except ValueError:
         found = repr(cell[:40]) if cell.strip() else "nothing"
         raise UserError(
             f"Line {line} has {found} in column {title!r}. Give a number there, or remove the row."
         ) from None
-
-
-def _number(cell: str) -> float:
-    # No score reaches the thousands, so a comma can only be a decimal mark.
-    text = cell.strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        _number(cell)
-    except ValueError:
-        return False
-    return True

@@ -9,7 +9,8 @@ import numpy as np
 from omada_jax.errors import UserError
 from omada_jax.evaluation.checks import RowNamer, row_number
 from omada_jax.evaluation.columns import Kind
-from omada_jax.evaluation.csv_file import class_numbers, read_table
+from omada_jax.evaluation.csv_file import read_table
+from omada_jax.evaluation.declared import listed, names_of_classes, numbered
 from omada_jax.evaluation.predictions import Predictions
 from omada_jax.storage.users_files import open_npz
 
@@ -107,7 +108,7 @@ def _checked(contents: _Contents, class_order: Sequence[str] | None) -> Predicti
     if names is not None and class_order is not None and names != list(class_order):
         if sorted(names) != sorted(class_order):
             raise UserError(
-                f"Its classes ({_listed(names)}) are not the test file's ({_listed(class_order)}). "
+                f"Its classes ({listed(names)}) are not the test file's ({listed(class_order)}). "
                 "Both must come from the same model."
             )
         order = [names.index(name) for name in class_order]
@@ -117,21 +118,7 @@ def _checked(contents: _Contents, class_order: Sequence[str] | None) -> Predicti
 
 
 def _numbered(labels: list[str], contents: _Contents, classes: int) -> np.ndarray:
-    names = contents.class_names or [str(number) for number in range(classes)]
-    numbers = class_numbers(labels, names)
-    unknown = np.flatnonzero(numbers < 0)
-    if len(unknown):
-        row = int(unknown[0])
-        extent = f"; {len(unknown):,} rows are affected" if len(unknown) > 1 else ""
-        remedy = f"Use one of: {_listed(names)}."
-        if contents.class_names is None:
-            remedy += " Or add an array class_names, in the order of the scores."
-        raise UserError(
-            f"Label {labels[row]!r} in {contents.where(row)} is not one of the {classes} "
-            f"classes{extent}. {remedy}"
-        )
-    return numbers
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 12 else [*names[:10], "...", names[-1]])
+    hint = (
+        "" if contents.class_names else " Or add an array class_names, in the order of the scores."
+    )
+    return numbered(labels, names_of_classes(contents.class_names, classes), contents.where, hint)

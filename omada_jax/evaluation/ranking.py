@@ -18,7 +18,7 @@ def risk_curve(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
 
     Rows of equal confidence share their errors, so the order of the data does not matter.
     """
-    _, kept, errors = _thresholds(confidence, correct)
+    _, kept, errors = thresholds(confidence, correct)
     counts = np.arange(1, len(confidence) + 1)
     return np.interp(counts, np.r_[0, kept], np.r_[0, errors]) / counts
 
@@ -34,17 +34,21 @@ def abstention_threshold(
 ) -> float | None:
     """The threshold that keeps the most rows with an error rate within the target, if any.
 
-    Rows at or above it are kept. It is 0 if all are, and has no more decimals than it needs.
+    Rows at or above it are kept, and it is 0 if all are. New rows exceed the target about half the
+    time: `omada_jax.calibrate` gives a threshold that keeps it.
     """
-    values, kept, errors = _thresholds(confidence, correct)
+    values, kept, errors = thresholds(confidence, correct)
     # Fewer rows than this could not show even one error at the target rate.
     enough = kept >= min(1 / target_error, len(confidence))
     meets = np.flatnonzero(enough & (errors <= target_error * kept + 1e-9))
-    if not len(meets):
-        return None
-    if meets[-1] == len(values) - 1:
+    return short_threshold(values, meets[-1]) if len(meets) else None
+
+
+def short_threshold(values: np.ndarray, last_kept: int) -> float:
+    """One that parts distinct, falling `values` after that one, in as few decimals as it takes."""
+    if last_kept == len(values) - 1:
         return 0.0
-    lowest_kept, highest_refused = values[meets[-1] : meets[-1] + 2]
+    lowest_kept, highest_refused = values[last_kept : last_kept + 2]
     shortened = (math.floor(lowest_kept * 10**digits) / 10**digits for digits in range(2, 16))
     return next((t for t in shortened if highest_refused < t <= lowest_kept), float(lowest_kept))
 
@@ -62,7 +66,7 @@ def fpr_at_95_tpr(familiar: np.ndarray, foreign: np.ndarray) -> float:
     return float((foreign >= threshold).mean())
 
 
-def _thresholds(
+def thresholds(
     confidence: np.ndarray, correct: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Distinct confidences, highest first, with the rows and the errors at or above each."""

@@ -1,5 +1,6 @@
 """A whole evaluation: test metrics, temperature, out-of-distribution detection and their noise."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from omada_jax.errors import UserError
 from omada_jax.evaluation.calibration import check_bins
+from omada_jax.evaluation.declared import declared
 from omada_jax.evaluation.metrics import measure, measure_outcomes
 from omada_jax.evaluation.outcomes import IMPOSSIBLE_NLL, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
@@ -88,46 +90,35 @@ def score(
     bins: int = 15,
     bootstrap: int | None = None,
     seed: int = 0,
+    class_names: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """The metrics of any model's predictions, as `omada score --json` prints them.
 
     Scores are [rows, classes], or [members, rows, classes] for an ensemble. The argument that
     carries them declares their kind. Validation data adds temperature scaling, and
-    out-of-distribution scores add `ood`. `bootstrap` is as in `summarise`.
+    out-of-distribution scores add `ood`. `bootstrap` is as in `summarise`. With `class_names`,
+    labels may be names.
 
     >>> result = score([0, 0], probs=[[0.9, 0.1], [0.8, 0.2]])
     >>> result["accuracy"], round(result["ece"], 6)
     (1.0, 0.15)
     """
-    test = _declared("", logits, probs, labels)
+    test = declared("", logits, probs, labels, class_names)
     validation = ood = None
     if any(given is not None for given in (validation_labels, validation_logits, validation_probs)):
         if validation_labels is None:
             raise UserError("The temperature is fitted on labels: give validation_labels too.")
-        validation = _declared(
-            "validation_", validation_logits, validation_probs, validation_labels
+        validation = declared(
+            "validation_", validation_logits, validation_probs, validation_labels, class_names
         )
     if ood_logits is not None or ood_probs is not None:
-        ood = _declared("ood_", ood_logits, ood_probs, None)
+        ood = declared("ood_", ood_logits, ood_probs)
     return flattened(summarise(test, validation, ood, bins, bootstrap, seed))
 
 
 def flattened(summary: dict[str, Any]) -> dict[str, Any]:
     """A summary with the test metrics at its top level."""
     return summary["test"] | {key: value for key, value in summary.items() if key != "test"}
-
-
-def _declared(
-    prefix: str, logits: ArrayLike | None, probs: ArrayLike | None, labels: ArrayLike | None
-) -> Predictions:
-    try:
-        if logits is not None and probs is None:
-            return Predictions(logits, labels)
-        if probs is not None and logits is None:
-            return Predictions.from_probs(probs, labels)
-    except UserError as error:
-        raise UserError(f"In the {prefix[:-1] or 'test'} data: {error}") from None
-    raise UserError(f"Give exactly one of {prefix}logits and {prefix}probs.")
 
 
 def _check(

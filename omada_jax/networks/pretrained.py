@@ -49,10 +49,10 @@ class Pretrained(nn.Module):
             x = jnp.broadcast_to(x, (*x.shape[:3], 3))  # As normalising does to grey images.
             self._add_placeholders(x)
         return self._classify(
-            x[:, 0, 0] if self.reads_features else self._features(x, layers), layers
+            x[:, 0, 0] if self.reads_features else self.features(x, layers), layers
         )
 
-    def _features(self, images: jax.Array, layers: Layers) -> jax.Array:
+    def features(self, images: jax.Array, layers: Layers) -> jax.Array:
         params: dict[str, Any] = {
             **self.get_variable(FROZEN, BACKBONE, {}),
             **self.get_variable("params", BACKBONE, {}),

@@ -53,8 +53,10 @@ def gap_figure(test: Predictions, temperature: float | None = 1.0, bins: int = 1
     return png(figure)
 
 
-def risk_figure(outcomes: Outcomes, target_error: float) -> bytes:
-    """The risk-coverage curve beside the best possible one, as a PNG."""
+def risk_figure(
+    outcomes: Outcomes, target_error: float, decided: tuple[float, float] | None = None
+) -> bytes:
+    """The risk-coverage curve beside the best possible one, and a decision's point, as a PNG."""
     figure, axes = panel("Share answered, most confident first", "Error rate among answers")
     rows = len(outcomes.labels)
     shown = np.unique(np.linspace(0, rows - 1, 500).astype(int))
@@ -65,9 +67,12 @@ def risk_figure(outcomes: Outcomes, target_error: float) -> bytes:
     axes.axhline(target_error, color=ORANGE, linewidth=1, label="Target")
     # The first few rows swing between 0 and 100%, and would flatten the rest.
     top = max(target_error, float(risk[len(risk) // 20 :].max()))
+    if decided:
+        axes.plot(*decided, "o", color=ORANGE, clip_on=False, zorder=3, label="The decision")
+        top = max(top, decided[1])
     axes.set(xlim=(0, 1), ylim=(-0.02 * top, 1.15 * top))
     as_percent(axes)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    figure.legend(loc="outside upper center", ncols=2 if decided else 3, frameon=False, fontsize=9)
     return png(figure)
 
 

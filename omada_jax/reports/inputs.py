@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from omada_jax.decision.calibrators import log_probabilities
+from omada_jax.decision.fitting import fit
+from omada_jax.decision.judging import judge, untested
+from omada_jax.decision.request import checked_rate, make_request
 from omada_jax.errors import UserError
+from omada_jax.evaluation.declared import names_of_classes
 from omada_jax.evaluation.outcomes import Outcomes, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
 
@@ -67,11 +72,24 @@ class ReportInputs:
         """The test outcomes at the fitted temperature."""
         return self.outcomes if self.temperature == 1 else outcomes_of(self.test, self.temperature)
 
+    @cached_property
+    def decision(self) -> Mapping[str, Any]:
+        """A run's own, or else a threshold for `target_error` at the fitted temperature."""
+        if "decision" in self.metrics:
+            return self.metrics["decision"]
+        held_out = self.test if self.validation is None else self.validation
+        request = make_request(
+            names_of_classes(self.class_names, self.test.classes),
+            target_error=self.target_error,
+            calibrator="none" if self.temperature == 1 else "temperature",
+        )
+        decision = fit(log_probabilities(held_out), held_out.require_labels(), request)
+        if self.validation is None:
+            return untested(decision)
+        answers = decision.answer(self.test, called=f"the test {self.noun}")
+        return judge(decision, answers, self.test.require_labels())
+
 
 def check_target_error(target_error: float) -> None:
     """Refuses an error rate that is not a fraction."""
-    if not 0 < target_error < 1:
-        raise UserError(
-            f"The target error rate is {target_error:g}. "
-            "Give a fraction between 0 and 1, such as 0.05 for 5%."
-        )
+    checked_rate("target error rate", target_error)

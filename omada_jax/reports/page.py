@@ -75,6 +75,8 @@ def _context(inputs: ReportInputs) -> dict[str, Any]:
     metrics, test = inputs.metrics, inputs.test
     columns, metric_rows = metric_table(metrics)
     classes = class_rows(inputs.outcomes, inputs.class_names)
+    decided = inputs.decision["test"]
+    point = (decided["answered"], decided["error"]) if decided and decided["answered"] else None
     return {
         "inputs": inputs,
         "metrics": metrics,
@@ -87,7 +89,7 @@ def _context(inputs: ReportInputs) -> dict[str, Any]:
         "members": _members(inputs),
         "reliability": reliability_panels(test, inputs.temperature, inputs.bins),
         "gap": gap_figure(test, inputs.temperature, inputs.bins),
-        "risk": risk_figure(inputs.scaled_outcomes, inputs.target_error),
+        "risk": risk_figure(inputs.scaled_outcomes, inputs.target_error, point),
         "ood": None if inputs.ood is None else ood_figure(test, inputs.ood),
         "classes": sorted(classes, key=lambda row: 2 if row.accuracy is None else row.accuracy),
         "mistakes": _mistakes(inputs),

@@ -1,14 +1,15 @@
 """Per-class figures, and CSV text that is safe to open in a spreadsheet."""
 
 import csv
-import io
 import re
+import types
 from collections.abc import Iterable, Sequence
 from numbers import Number
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from omada_jax.evaluation.declared import names_of_classes
 from omada_jax.evaluation.outcomes import Outcomes, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
 
@@ -32,12 +33,10 @@ class ClassRow(NamedTuple):
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """Rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    lines = []
-    for row in rows:
-        # The writer quotes only the line breaks of its own terminator, so let it end in both.
-        buffer = io.StringIO()
-        csv.writer(buffer, lineterminator="\r\n").writerow(map(_cell, row))
-        lines.append(buffer.getvalue()[:-2] + "\n")
+    lines: list[str] = []
+    # The writer quotes only the line breaks of its own terminator, so let it end in both.
+    sink: Any = types.SimpleNamespace(write=lambda line: lines.append(line[:-2] + "\n"))
+    csv.writer(sink, lineterminator="\r\n").writerows(map(_cell, row) for row in rows)
     # A file name that is not valid Unicode must not stop the text from being saved.
     return "".join(lines).encode("utf-8", "backslashreplace").decode()
 
@@ -70,13 +69,8 @@ def class_rows(outcomes: Outcomes, class_names: Sequence[str] | None) -> list[Cl
     return rows
 
 
-def names_of_classes(class_names: Sequence[str] | None, classes: int) -> list[str]:
-    """The given names, or else the classes' numbers."""
-    return [str(name) for name in (range(classes) if class_names is None else class_names)]
-
-
 def _cell(value: object) -> object:
-    if value is None or isinstance(value, Number):
+    if value is None or isinstance(value, (float, Number)):
         return value
     text = str(value)
     risky = _FORMULA_START.match(text) and not _NEGATIVE_NUMBER.fullmatch(text)

@@ -1,13 +1,15 @@
 """The plain answers that open a report."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
+from scipy import special
 
-from omada_jax.evaluation.outcomes import outcomes_of
-from omada_jax.evaluation.ranking import abstention_threshold
+from omada_jax.reports.decision_findings import decision_findings, listing
+from omada_jax.reports.findings import Finding, percent
 from omada_jax.reports.inputs import ReportInputs
+from omada_jax.reports.tables import class_rows
 
 __all__ = ["Finding", "verdict"]
 
@@ -15,20 +17,17 @@ __all__ = ["Finding", "verdict"]
 _FEW_AMBIGUOUS = 0.1
 # Latent RMS, as a multiple of real images', past which decoded images tend to saturate.
 _FAR_FROM_PRIOR = 2.0
-
-
-class Finding(NamedTuple):
-    """A short answer on one topic, and the figures behind it."""
-
-    topic: str
-    answer: str
-    detail: str
-    tone: Literal["good", "caution", "bad", "plain"] = "plain"
+# A class is named if it is this much less accurate than the others, or never right in so many rows.
+_FAILING_GAP, _FEWEST_TO_FAIL = 0.15, 3
 
 
 def verdict(inputs: ReportInputs) -> list[Finding]:
     """One finding for each question that the inputs can answer."""
-    findings = [_accuracy(inputs), _calibration(inputs), _temperature(inputs), _threshold(inputs)]
+    findings = [_accuracy(inputs)]
+    if inputs.metrics.get("test_copies"):
+        findings.append(_copies(inputs))
+    findings += [*_failing_classes(inputs), _calibration(inputs), _temperature(inputs)]
+    findings += decision_findings(inputs.decision, inputs.noun)
     if inputs.metrics.get("ood"):
         findings.append(_out_of_distribution(inputs))
     if inputs.metrics.get("shift"):
@@ -49,7 +48,7 @@ def _accuracy(inputs: ReportInputs) -> Finding:
         detail += f"; the 95% interval is {interval[0]:.1%} to {interval[1]:.1%}"
     detail += f". Always answering the commonest class would score {majority:.1%}."
     tone: Literal["plain", "bad"] = "plain" if test["accuracy"] > majority else "bad"
-    return Finding("Accuracy", f"Right {_percent(test['accuracy'])} of the time", detail, tone)
+    return Finding("Accuracy", f"Right {percent(test['accuracy'])} of the time", detail, tone)
 
 
 def _calibration(inputs: ReportInputs) -> Finding:
@@ -60,8 +59,8 @@ def _calibration(inputs: ReportInputs) -> Finding:
     biased = abs(gap) > 3 * math.sqrt((confidence * (1 - confidence)).sum()) / test["n"] + 1e-12
     above_floor = ece > floor["high"] + 1e-12
     detail = (
-        f"Mean confidence is {_percent(test['confidence'])} and accuracy "
-        f"{_percent(test['accuracy'])}. The calibration error (ECE) is {ece:.2%}; a perfectly "
+        f"Mean confidence is {percent(test['confidence'])} and accuracy "
+        f"{percent(test['accuracy'])}. The calibration error (ECE) is {ece:.2%}; a perfectly "
         f"calibrated model would score about {floor['mean']:.2%} on this many {inputs.noun}, "
         f"and rarely over {floor['high']:.2%}."
     )
@@ -107,36 +106,48 @@ def _temperature(inputs: ReportInputs) -> Finding:
     return Finding(topic, "It helps", detail, "good")
 
 
-def _threshold(inputs: ReportInputs) -> Finding:
-    target, test = inputs.target_error, inputs.scaled_outcomes
-    topic = f"Threshold for {100 * target:g}% errors"
-    if inputs.validation is None:
-        chosen_on, source = test, "test"
-    else:
-        chosen_on, source = outcomes_of(inputs.validation, inputs.temperature), "validation"
-    threshold = abstention_threshold(chosen_on.confidence, chosen_on.correct, target)
-    if threshold is None:
-        detail = (
-            f"On the {source} set, even the most confident answers are wrong too often, or too "
-            "few to show that rate."
-        )
-        return Finding(topic, "No threshold gets there", detail, "bad")
-    kept = test.confidence >= threshold
-    kind = "confidence" if inputs.temperature == 1 else "scaled confidence"
-    answer = f"Answer when {kind} is at least {threshold}" if threshold else "Answer every time"
-    if not kept.any():
-        return Finding(topic, answer, "No test prediction is that confident.", "bad")
-    error = 1 - test.correct[kept].mean()
+def _failing_classes(inputs: ReportInputs) -> list[Finding]:
+    outcomes, classes = inputs.outcomes, inputs.test.classes
+    rows = np.bincount(outcomes.labels, minlength=classes)
+    right = np.bincount(outcomes.labels, outcomes.correct, classes)
+    own = right / np.maximum(rows, 1)
+    # Smoothed, so that one slip beside flawless classes is not called more than chance.
+    others = (right.sum() - right + 1) / (rows.sum() - rows + 2)
+    chance = special.bdtr(right, rows, others)
+    fails = (rows > 0) & (own < others - _FAILING_GAP) & (chance < 0.05 / classes)
+    fails |= (rows >= _FEWEST_TO_FAIL) & (right == 0)
+    worst = sorted(np.flatnonzero(fails), key=lambda number: own[number])
+    if not worst:
+        return []
+    figures = class_rows(outcomes, inputs.class_names)
+    named = [
+        f"{row.name!r} is right for {right[n]:,.0f} of {row.n:,} {inputs.noun} "
+        f"({percent(own[n])}; most often taken for {row.confused_with!r})"
+        for n, row in ((n, figures[n]) for n in worst)
+    ]
+    detail = f"{listing(named)}. A promise over all answers says nothing of any one class."
+    verb = "Fails" if own[worst[0]] < 0.5 else "Much weaker"
+    answer = f"{verb} on {listing([repr(figures[n].name) for n in worst])}"
+    return [Finding("Classes", answer, detail, "bad" if verb == "Fails" else "caution")]
+
+
+def _copies(inputs: ReportInputs) -> Finding:
+    test, without = inputs.metrics["test"], inputs.metrics.get("test_without_copies")
     detail = (
-        f"That answers {_percent(kept.mean())} of the test {inputs.noun}, and "
-        f"{_percent(error)} of those answers are wrong. "
+        f"{inputs.metrics['test_copies']:,} of {test['n']:,} test {inputs.noun} have a copy among "
+        f"the training or validation {inputs.noun}. "
     )
-    if inputs.validation is None:
-        detail += "It was chosen on the test set itself, so expect more errors on new data."
-    else:
-        detail += "It was chosen on validation data, so the test rate can fall on either side."
-    missed = error > target + 1.96 * math.sqrt(target * (1 - target) / kept.sum())
-    return Finding(topic, answer, detail, "caution" if missed else "plain")
+    if not without:
+        detail += "The figures say nothing of new ones."
+        return Finding("Copies", "The whole test set has copies elsewhere", detail, "bad")
+    detail += (
+        f"Without them, accuracy goes from {percent(test['accuracy'])} to "
+        f"{percent(without['accuracy'])}, NLL from {test['nll']:.3f} to {without['nll']:.3f} and "
+        f"ECE from {test['ece']:.2%} to {without['ece']:.2%}. The promises are judged without them."
+    )
+    answer = f"Without copies, right {percent(without['accuracy'])} of the time"
+    flattered = test["accuracy"] - without["accuracy"] > 0.02
+    return Finding("Copies", answer, detail, "bad" if flattered else "plain")
 
 
 def _out_of_distribution(inputs: ReportInputs) -> Finding:
@@ -183,26 +194,20 @@ def _generator(inputs: ReportInputs) -> Finding:
 def _omada_set(inputs: ReportInputs) -> Finding:
     samples = inputs.metrics["omada_set"]
     real_rms = (inputs.metrics.get("generator") or {}).get("latent_rms")
+    usual = "a typical photo" if inputs.settings.get("model.backbone") else "the prior"
     detail = (
         f"{samples['ambiguous']:.1%} of {samples['size']:,} samples have a top probability under "
         f"0.9, and {samples['reached_target']:.1%} of paths reached their target. The samples' "
-        f"latent RMS is {samples['latent_rms']:.2f}; the prior's is 1"
+        f"latent RMS is {samples['latent_rms']:.2f}; {usual}'s is 1"
         + (f" and real images' {real_rms:.2f}." if real_rms else ".")
     )
     faults = []
     if samples["ambiguous"] < _FEW_AMBIGUOUS:
         faults.append("few are ambiguous")
     if samples["latent_rms"] > _FAR_FROM_PRIOR * max(real_rms or 1, 1):
-        faults.append("they lie far from the prior")
+        faults.append(f"they lie far from {usual}")
     if faults:
         detail += " Entropy sampling or shorter paths keep samples nearer the class boundaries."
         return Finding("OMADA samples", ", and ".join(faults).capitalize(), detail, "caution")
-    answer = f"{samples['ambiguous']:.0%} are ambiguous, and they stay near the prior"
+    answer = f"{samples['ambiguous']:.0%} are ambiguous, and they stay near {usual}"
     return Finding("OMADA samples", answer, detail, "good")
-
-
-def _percent(share: float) -> str:
-    """One decimal, or as many as it takes not to round to none or all."""
-    edge = min(share, 1 - share)
-    decimals = 1 if edge <= 0 or edge >= 0.001 else min(-math.floor(math.log10(edge)) - 2, 4)
-    return f"{share:.{decimals}%}"

@@ -1,7 +1,6 @@
 """The report's verdict and metrics, as text for a terminal."""
 
-import textwrap
-
+from omada_jax.reports.findings import findings_text
 from omada_jax.reports.formats import metric_table
 from omada_jax.reports.inputs import ReportInputs
 from omada_jax.reports.verdict import verdict
@@ -14,9 +13,7 @@ def verdict_text(inputs: ReportInputs) -> str:
     test = inputs.test
     members = f", {test.members} members pooled" if test.members > 1 else ""
     lines = [f"{test.rows:,} predictions of {test.classes:,} classes{members}", ""]
-    for finding in verdict(inputs):
-        lines.append(f"{finding.topic}: {finding.answer}")
-        lines += textwrap.wrap(finding.detail, 88, initial_indent="  ", subsequent_indent="  ")
+    lines.append(findings_text(verdict(inputs)))
     titles, rows = metric_table(inputs.metrics)
     table = [["", *titles], *([metric.label, *cells] for metric, cells in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import logging
 import os
-import zipfile
 from typing import Any
 
 import numpy as np
@@ -56,7 +55,7 @@ def read(source: str, run: epath.Path | None = None) -> Backbone:
 def kept_in(run: epath.Path, record: Record) -> Backbone:
     try:
         params = files.unflatten(files.read_arrays(run / COPY))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except files.UNREADABLE as error:
         raise UserError(
             f"{run / COPY} is missing or damaged ({error}). Remove it if it is there, and run the "
             "run's command again to copy it anew."

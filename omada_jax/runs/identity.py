@@ -56,7 +56,7 @@ PHASES = {
         after=lambda config: find_method(config.method).phases,
     ),
     "evaluation": Phase(
-        "evaluation shift data.ood_source", "test ood", after=lambda config: ["classifier"]
+        "evaluation decision shift data.ood_source", "test ood", after=lambda config: ["classifier"]
     ),
 }
 

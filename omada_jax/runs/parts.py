@@ -24,9 +24,9 @@ from omada_jax.runs import backbone as backbones
 from omada_jax.runs import start
 from omada_jax.runs.identity import Record
 from omada_jax.settings import Settings
-from omada_jax.storage import files
+from omada_jax.storage import bundles, files
 
-NETWORK, STAGE = "model.net", "augment.own"
+NETWORK, STAGE, COSTS = "model.net", "augment.own", "decision.costs"
 _SOURCE_COPY = "own_source"
 _logger = logging.getLogger(__name__)
 
@@ -39,6 +39,7 @@ class Parts:
     loaded: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     weights: start.Start | None = None
     backbone: Backbone | None = None
+    costs_digest: str = ""
 
     @classmethod
     def of(
@@ -49,7 +50,9 @@ class Parts:
         weights = start.read(config.model.init_from, run) if config.model.init_from else None
         if config.model.backbone and not backbone:
             backbone = backbones.read(config.model.backbone, run)
-        return cls(code, {key: each.load() for key, each in code.items()}, weights, backbone)
+        costs = files.absolute(config.decision.costs)
+        digest = bundles.checksum(costs) if os.path.isfile(costs) else ""
+        return cls(code, {key: c.load() for key, c in code.items()}, weights, backbone, digest)
 
     @classmethod
     def network_of(cls, run: epath.Path, record: Record) -> "Parts":
@@ -77,6 +80,8 @@ class Parts:
         }
         if self.backbone:
             entries[backbones.KEY] = {"digest": self.backbone.digest, **self.backbone.description}
+        if self.costs_digest:
+            entries[COSTS] = {"digest": self.costs_digest}
         return entries | ({start.KEY: self.weights.entry} if self.weights else {})
 
     @property

@@ -27,7 +27,7 @@ from omada_jax.methods import Ingredients, build_augmentations, find_method, fit
 from omada_jax.networks.pretrained import Pretrained
 from omada_jax.omada.attack.omada_set import set_size
 from omada_jax.omada.generator.task import GeneratorTask
-from omada_jax.runs import backbone, identity, reuse, workdir
+from omada_jax.runs import backbone, deciding, identity, reuse, workdir
 from omada_jax.runs.features import Features
 from omada_jax.runs.parts import Parts
 from omada_jax.runtime import devices, host, loop
@@ -194,6 +194,7 @@ def make_plan(
     else:
         dataset, ood = _read_data(config, dataset, parts, path)
     settings = freeze(config)
+    deciding.request_of(settings, dataset.class_names)
     if parts.backbone:
         inputs = backbone.inputs_for(parts.backbone, dataset)
     else:

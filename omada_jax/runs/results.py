@@ -9,13 +9,17 @@ import numpy as np
 from etils import epath
 
 from omada_jax import reports, shift
+from omada_jax.classifier.describing import Describer
 from omada_jax.classifier.model import Predictor
 from omada_jax.config.loading import flatten
+from omada_jax.data.copies import Copies
 from omada_jax.evaluation import Predictions, measure, summarise
 from omada_jax.methods import fits_head
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports import tables
+from omada_jax.reports.verdict import verdict
+from omada_jax.runs import deciding
 from omada_jax.runs.plan import Plan
 from omada_jax.runs.workdir import read_record, was_evaluated_otherwise
 from omada_jax.runtime import devices, loop
@@ -43,8 +47,15 @@ class Prepared:
 
 
 def are_written(workdir: epath.Path) -> bool:
-    names = ("metrics.json", "report.html", "predictions/test.npz")
-    return all((workdir / name).exists() for name in names)
+    """Results that are damaged count as missing, and are made again."""
+    try:
+        if "decision" in files.read_json(workdir / "metrics.json"):
+            deciding.read(workdir)
+        for path in {workdir / "predictions/test.npz", *workdir.glob("predictions/*.npz")}:
+            files.read_arrays(path)
+    except files.UNREADABLE:
+        return False
+    return (workdir / "report.html").exists()
 
 
 def evaluate_and_write(
@@ -75,8 +86,8 @@ def evaluate_and_write(
         predictions["validation"] = Predictions(fitted["held_out"], plan.features.labelled.labels)
     else:
         predictions["validation"] = chosen(dataset.validation.images, dataset.validation.labels)
-    if plan.ood_images is not None:
-        predictions["ood"] = chosen(prepare(plan.ood_images), None)
+    if (ood := None if plan.ood_images is None else prepare(plan.ood_images)) is not None:
+        predictions["ood"] = chosen(ood, None)
     metrics = summarise(**predictions, bins=bins, bootstrap=config.evaluation.bootstrap)
 
     if fitted:
@@ -100,9 +111,29 @@ def evaluate_and_write(
             config.data.tfds_dir,
         )
     metrics.update(prepared.metrics)
+
+    describe: deciding.Describe = Describer(plan.model, kept[config.train.checkpoint][0])
+    if plan.on_features:
+        describe = lambda features: features[:, 0, 0]  # noqa: E731
+    decider = deciding.Decider(config, plan.model, dataset, describe, Copies.of(plan.dataset))
+    decision, reference = decider.fit(predictions["validation"])
+    metrics |= decider.metrics(decision, reference, predictions["test"], ood)
+    warnings = [*plan.dataset.warnings, *metrics["warnings"], metrics["decision"]["shift"]]
+    metrics["warnings"] = list(filter(None, warnings))
     if devices.is_main_host():
+        _forget_other_evaluation(plan)
+        deciding.write(plan.workdir, decision, reference)
         _write(plan, metrics, predictions, trained, prepared)
     return metrics
+
+
+def _forget_other_evaluation(plan: Plan) -> None:
+    if was_evaluated_otherwise(plan.workdir, plan.record):
+        # In this order, so that metrics never stand beside settings that did not give them.
+        for name in ("metrics.json", "predictions/ood.npz"):
+            (plan.workdir / name).unlink(missing_ok=True)
+        trained_with = {"versions": read_record(plan.workdir)["versions"]}
+        files.write_json(plan.workdir / "config.json", plan.record | trained_with)
 
 
 def _write(
@@ -113,12 +144,6 @@ def _write(
     prepared: Prepared,
 ) -> None:
     workdir, dataset, settings = plan.workdir, plan.dataset, plan.settings.evaluation
-    if was_evaluated_otherwise(workdir, plan.record):
-        # In this order, so that metrics never stand beside settings that did not give them.
-        for name in ("metrics.json", "predictions/ood.npz"):
-            (workdir / name).unlink(missing_ok=True)
-        trained_with = {"versions": read_record(workdir)["versions"]}
-        files.write_json(workdir / "config.json", plan.record | trained_with)
     for name, made in predictions.items():
         labels = {} if made.labels is None else {"labels": made.labels}
         arrays = {"logits": made.logits.astype(np.float32), **labels}
@@ -140,26 +165,24 @@ def _write(
     files.write_bytes(workdir / "history.csv", curve.encode())
     classes = tables.classes_csv(test, dataset.class_names)
     files.write_bytes(workdir / "classes.csv", classes.encode("utf-8-sig"))
-    page = reports.render_report(
-        reports.ReportInputs(
-            title=f"{plan.config.method} on {dataset.name}",
-            metrics=metrics,
-            test=test,
-            validation=predictions["validation"],
-            ood=predictions.get("ood"),
-            class_names=dataset.class_names,
-            test_images=dataset.test.images,
-            test_names=dataset.test.names,
-            history=[] if fits_head(plan.settings) else history,
-            generator_history=prepared.history,
-            figures=gate | prepared.figures,
-            settings=flatten(plan.config),
-            warnings=dataset.warnings,
-            target_error=settings.target_error,
-            bins=settings.bins,
-        )
+    inputs = reports.ReportInputs(
+        title=f"{plan.config.method} on {dataset.name}",
+        metrics=metrics,
+        test=test,
+        validation=predictions["validation"],
+        ood=predictions.get("ood"),
+        class_names=dataset.class_names,
+        test_images=dataset.test.images,
+        test_names=dataset.test.names,
+        history=[] if fits_head(plan.settings) else history,
+        generator_history=prepared.history,
+        figures=gate | prepared.figures,
+        settings=flatten(plan.config),
+        target_error=plan.settings.decision.target_error or settings.target_error,
+        bins=settings.bins,
     )
-    files.write_bytes(workdir / "report.html", page.encode())
+    metrics["verdict"] = [finding._asdict() for finding in verdict(inputs)]
+    files.write_bytes(workdir / "report.html", reports.render_report(inputs).encode())
     # Times stand apart, so that two equal runs have equal metrics.json files.
     seconds = {**prepared.seconds, "classifier": trained.seconds}
     if plan.features:

@@ -13,13 +13,16 @@ from omada_jax.classifier.model import Inputs
 from omada_jax.classifier.trained import Classifier
 from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import with_defaults
+from omada_jax.data.copies import Copies
+from omada_jax.decision.calibrators import log_probabilities
+from omada_jax.decision.fitting import fit
 from omada_jax.errors import UserError, unknown_choice
 from omada_jax.evaluation import Predictions
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports.terminal import summary_table
-from omada_jax.runs import backbone, workdir
+from omada_jax.runs import backbone, deciding, workdir
 from omada_jax.runs.parts import Parts
 from omada_jax.storage import artefacts, files
 
@@ -59,7 +62,7 @@ class Run:
         return Predictions(arrays["logits"], arrays.get("labels"))
 
     def classifier(self, checkpoint: Literal["best", "last"] | None = None) -> Classifier:
-        """By default, the weights and the temperature that the run's metrics describe.
+        """By default, the weights, temperature and decision that the run's metrics describe.
 
         The other checkpoint comes with a temperature of 1, until it is calibrated.
         """
@@ -82,13 +85,31 @@ class Run:
         copies = [files.flatten(c) for c in task.weights_in(files.unflatten(stored.arrays), which)]
         if parts.backbone and isinstance(model, SharedBackbone):
             copies[0] |= backbone.variables_of(parts.backbone, model)
-        return Classifier(
-            model,
-            model.restore(copies),
-            self.preprocessing,
-            self.class_names,
-            temperature if which == used else 1.0,
-        )
+        classifier = Classifier(model, model.restore(copies), self.preprocessing, self.class_names)
+        if which == used:
+            classifier.temperature = temperature
+            if "decision" in self.metrics:
+                classifier.decision, classifier.reference = deciding.read(self.workdir)
+        return classifier
+
+    def deciding_classifier(self) -> Classifier:
+        """As `classifier`. A run from before there were decisions gets one, in memory."""
+        if (classifier := self.classifier()).decision:
+            return classifier
+        settings, held_out = freeze(self.config), self.predictions("validation")
+        source = self._record["dataset"]["source"]
+        # Without its images it has no familiarity. A TFDS set might have to be downloaded again.
+        with contextlib.suppress(UserError):
+            if source == "digits" or os.path.exists(source):
+                dataset = self.dataset()
+                decider = deciding.Decider(
+                    settings, classifier.model, dataset, classifier.describe, Copies.of(dataset)
+                )
+                classifier.decision, classifier.reference = decider.fit(held_out)
+                return classifier
+        request = deciding.request_of(settings, self.class_names)
+        classifier.decision = fit(log_probabilities(held_out), held_out.require_labels(), request)
+        return classifier
 
     def generator(self) -> Generator:
         if self.config.model.backbone:

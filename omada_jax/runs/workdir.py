@@ -29,7 +29,9 @@ FORMAT_VERSION = 1
 _LIBRARIES = (
     "omada-jax jax jaxlib flax optax orbax-checkpoint tensorflow-datasets ml-collections numpy chex"
 )
-_OUTPUTS = "metrics.json report.html classes.csv history.csv checkpoints predictions figures"
+_OUTPUTS = (
+    "metrics.json report.html classes.csv history.csv decision.json checkpoints predictions figures"
+)
 
 
 class OtherRun(UserError):
@@ -109,7 +111,8 @@ def check_data_matches(workdir: epath.Path, record: dict[str, Any]) -> None:
             there, now = (each["config"]["data"]["source"] for each in (stored, record))
             differences.append(f"data.source: the {split} images of {there!r} there, {now!r} now")
     before, after = identity.contents_of(stored), identity.contents_of(record)
-    for key in (key for key in before | after if before.get(key) != after.get(key)):
+    changed = (key for key in before | after if before.get(key) != after.get(key))
+    for key in itertools.filterfalse(identity.only_evaluates, changed):
         there, now = (flatten(each["config"]).get(key, "") for each in (stored, record))
         change = f"{now} has changed since" if there == now else f"{there!r} there, {now!r} now"
         differences.append(f"{key}: {change}")

@@ -20,10 +20,11 @@ WEIGHTS = "weights.npz"
 ONNX, PROGRAM = "model.onnx", "model.stablehlo"
 GENERATOR = "generator.npz"
 OMADA_SET = "omada_set.npz"
+DECISION, REFERENCE, FAMILIARITY = "decision.json", "familiarity.npz", "familiarity.onnx"
 _PROGRAMS = ("model", "encoder", "decoder", "latent_classifier")
 # Every file that a manifest can list. An export removes no others.
 CONTENTS = frozenset(
-    {CARD, WEIGHTS, GENERATOR, OMADA_SET}
+    {CARD, WEIGHTS, GENERATOR, OMADA_SET, DECISION, REFERENCE, FAMILIARITY, f"{FAMILIARITY}.data"}
     | {name + suffix for name in _PROGRAMS for suffix in (".onnx", ".onnx.data", ".stablehlo")}
 )
 

@@ -1,10 +1,9 @@
 """Reading and writing whole files, on a disk or in a bucket. Nothing here is a pickle."""
 
-import io
 import json
-import os
-from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO
+import zipfile
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,45 +11,18 @@ from etils import epath
 from flax import traverse_util
 
 from omada_jax.errors import UserError
+from omada_jax.storage.formats import check_format as check_format
+from omada_jax.storage.outputs import absolute as absolute
+from omada_jax.storage.outputs import is_local as is_local
+from omada_jax.storage.outputs import writing
 
-
-def is_local(path: epath.PathLike) -> bool:
-    return "://" not in os.fspath(path)
-
-
-def absolute(path: epath.PathLike) -> epath.Path:
-    if is_local(path):
-        return epath.Path(os.path.abspath(os.path.expanduser(path)))
-    if not os.fspath(path).startswith("gs://"):
-        raise UserError(f"{path} is neither a local folder nor a gs:// bucket.")
-    # If TensorFlow is installed, epath would load it to reach the bucket.
-    os.environ.setdefault("EPATH_USE_TF", "false")
-    return epath.Path(path)
+# What reading a stored file raises if it is missing, cut short or overwritten.
+UNREADABLE = (OSError, ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile)
 
 
 def write_bytes(path: epath.Path, content: bytes) -> None:
-    _write_whole(path, lambda file: file.write(content))
-
-
-def _write_whole(path: epath.Path, write: Callable[[BinaryIO], object]) -> None:
-    """Writes all or nothing, so that a killed run leaves no half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not is_local(path):
-        write(buffer := io.BytesIO())
-        path.write_bytes(buffer.getvalue())  # An object in a bucket appears whole or not at all.
-        return
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with open(partial, "wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise UserError(
-            f"Could not write {path}: {error.strerror}. Put that right and run the command again."
-        ) from error
+    with writing(path) as file:
+        file.write(content)
 
 
 def write_json(path: epath.Path, value: Any) -> None:
@@ -65,7 +37,8 @@ def read_json(path: epath.Path) -> Any:
 
 
 def write_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
-    _write_whole(path, lambda file: np.savez(file, allow_pickle=False, **arrays))
+    with writing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 def read_arrays(path: epath.Path) -> dict[str, np.ndarray]:
@@ -99,13 +72,3 @@ def as_list(numbered: Mapping[str, Any]) -> list[Any]:
 def unflatten_like(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     """A tree with the structure of `template` and the values in `arrays`."""
     return jax.tree.map_with_path(lambda path, _: arrays[name_of(path)], template)
-
-
-def check_format(found: Any, newest: int, path: epath.PathLike) -> None:
-    if not isinstance(found, int):
-        raise UserError(f"{path} is damaged: its format version is {found!r}, not a whole number.")
-    if found > newest:
-        raise UserError(
-            f"{path} has format version {found}, and this release reads up to {newest}. "
-            "Upgrade omada-jax."
-        )

@@ -123,7 +123,7 @@ def test_the_users_names_stay_text(untrained, tmp_path, monkeypatch):
         ("stored digits --abstain-below 90", "Give a fraction"),
         ("stored digits --abstain-below nan", "Give a fraction"),
         ("stored digits --out digits", "is a folder"),
-        ("stored digits --out digits/inner/0.png", "not a .csv"),
+        ("stored digits --out digits/inner/0.png", "add --force"),
         ("stored digits --out digits/inner/0.png/labels.csv", "Cannot write"),
     ],
 )

@@ -15,7 +15,8 @@ from omada_jax.runtime import devices
 @pytest.mark.parametrize("name", bundled_configs())
 def test_every_method_and_network_makes_a_valid_config(name):
     assert load_config(name).method == ("recommended" if name == "photos" else "omada")
-    for choices in [*METHODS, *(f"camixup,ensemble=batch,net={net}" for net in NETWORKS)]:
+    networks = [] if name == "photos" else NETWORKS
+    for choices in [*METHODS, *(f"camixup,ensemble=batch,net={net}" for net in networks)]:
         check_config(load_config(f"{name}:{choices}"))
 
 

@@ -69,15 +69,29 @@ def test_threshold_is_chosen_on_validation_and_judged_on_test():
     validation = groups((0.984375, 128, 126), (0.75, 100, 75))
     test = groups((0.984375, 100, 80), (0.75, 300, 300))
     result = finding("Threshold", test, validation)
-    assert result.answer.endswith("at least 0.98")
+    assert result.answer.endswith("at least 0.98; the promise was broken")
     assert "answers 25.0%" in result.detail and "20.0% of those" in result.detail
-    assert result.tone == "caution"
+    assert result.tone == "bad"
 
 
-def test_threshold_without_validation_admits_its_optimism():
-    result = finding("Threshold", groups((0.9, 100, 99)))
-    assert result.answer == "Answer every time"
-    assert "test set itself" in result.detail
+def test_threshold_without_validation_says_that_nothing_tests_it():
+    result = finding("Threshold", groups((0.9, 300, 300)))
+    assert result.answer == "Answer every time; the promise was not tested"
+
+
+def test_too_few_rows_make_no_threshold():
+    result = finding("Threshold", groups((0.9, 20, 20)))
+    assert result.answer == "Too few labels to promise it" and "about 5" in result.detail
+
+
+def test_a_class_that_fails_is_named():
+    labels = np.repeat([0, 1, 2], [200, 200, 12])
+    test = Predictions(3 * np.eye(3)[np.minimum(labels, 1)], labels)
+    inputs = ReportInputs("", summarise(test, bootstrap=0), test, class_names=["a", "b", "rare"])
+    (result,) = (each for each in verdict(inputs) if each.topic == "Classes")
+    assert result.answer == "Fails on 'rare'" and "0 of 12" in result.detail
+    with pytest.raises(StopIteration):
+        finding("Classes", Predictions(np.eye(2)[[0] * 31 + [1] * 29], [0] * 30 + [1] * 30))
 
 
 def test_a_few_lucky_rows_make_no_threshold():

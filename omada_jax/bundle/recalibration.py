@@ -1,0 +1,53 @@
+"""A new bundle, whose temperature and decision are fitted on other labelled images."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from omada_jax.bundle import writing
+from omada_jax.bundle.reading import open_classifier
+from omada_jax.data.lazy import pixel_hash
+from omada_jax.data.loading import load_labelled
+from omada_jax.decision import Answers, Decision
+from omada_jax.decision.request import asked_of, make_request
+from omada_jax.errors import UserError
+from omada_jax.evaluation.declared import listed
+from omada_jax.storage import files
+
+_logger = logging.getLogger(__name__)
+
+
+def recalibrate(
+    model: epath.PathLike, source: str, out: epath.PathLike, asked: Mapping[str, Any]
+) -> tuple[Decision, Answers]:
+    """`asked` is for `make_request`. If it names no promise, the model's own are made anew."""
+    writing.check_export(target := files.absolute(out))
+    classifier = open_classifier(model)
+    names, former = classifier.class_names, classifier.decision
+    if former and not set(asked) - {"risk", "calibrator"}:
+        asked = {**asked_of(former), **asked}
+    request = make_request(names, **asked)
+    given = load_labelled({"source": source}, classifier.preprocessing, names)
+
+    hashes = np.array([pixel_hash(given.images[row]) for row in range(len(given))], np.uint64)
+    seen = classifier.reference.seen if classifier.reference else np.zeros(0, np.uint64)
+    is_new = ~(np.isin(hashes, seen) | np.isin(given.images.hashes, seen))
+    rows = np.flatnonzero(is_new)[np.sort(np.unique(hashes[is_new], return_index=True)[1])]
+    if not len(rows):
+        raise UserError(f"The model was trained on every image of {source}. Give other images.")
+    if not classifier.reference:
+        _logger.warning("This model does not record its training images. Give none of them here.")
+    if len(rows) < len(given):
+        left_out = f"{len(given) - len(rows):,} of {len(given):,}"
+        _logger.warning("%s images are left out, as training images or as copies.", left_out)
+    labels = given.labels[rows]
+    if absent := [name for number, name in enumerate(names) if number not in labels]:
+        _logger.warning("The promises assume that these never occur: %s.", listed(absent))
+
+    answers = classifier.fit_decision(given.images.select(rows), labels, request)
+    writing.export(classifier, target)
+    assert classifier.decision
+    return classifier.decision, answers

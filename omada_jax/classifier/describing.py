@@ -1,0 +1,76 @@
+"""The numbers by which an image's familiarity is judged.
+
+With a backbone they are its features. A network that was trained from nothing maps anything onto
+its own classes, so there they are statistics of the pixels.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from omada_jax.classifier.model import Model, images_at_once
+from omada_jax.networks.pretrained import Pretrained
+from omada_jax.runtime import devices
+
+_LAYOUT_SIDE = 4
+# Keeps the logarithm finite for a blank frame: about a quarter of a grey level.
+_FAINTEST = 1e-3
+# Brightness, red against green, and blue against both.
+_OPPONENTS = np.array([[1, 1, 1], [1.5, -1.5, 0], [-0.75, -0.75, 1.5]], np.float32).T / 3
+
+
+def feature_groups(model: Model) -> list[int]:
+    """Their sizes, or none without a backbone."""
+    return model.network.backbone.groups if isinstance(model.network, Pretrained) else []
+
+
+def describe(model: Model, variables: Any, images: jax.Array) -> Any:
+    """float32 [images, size] for uint8 images, as a function that can be traced."""
+    if not isinstance(model.network, Pretrained):
+        return pixel_statistics(images, jnp)
+    normalised = model.normalise(images / 255)
+    return model.network.apply(variables, normalised, model.layers(), method="features")
+
+
+class Describer:
+    """As `describe`, for any number of images. `variables` are the first copy's."""
+
+    def __init__(self, model: Model, variables: Any):
+        def of_rows(shared: Any, images: jax.Array) -> jax.Array:
+            with jax.default_matmul_precision("highest"):
+                return describe(model, shared, images)
+
+        self._model, self._variables = model, variables
+        self._batch = images_at_once(model.inputs.image_shape, 16 if feature_groups(model) else 512)
+        self._map = devices.RowMap(of_rows, self._batch * jax.device_count(), shrinks=True)
+
+    def __call__(self, images: Any) -> np.ndarray:
+        if feature_groups(self._model):
+            return self._map(devices.replicate(self._variables), images)
+        starts = range(0, len(images), self._batch)
+        return np.concatenate([pixel_statistics(images[s : s + self._batch], np) for s in starts])
+
+
+def pixel_statistics(images: Any, xp: Any) -> Any:
+    """Colour, contrast at each scale, and a coarse layout. `xp` is NumPy or `jax.numpy`."""
+
+    def mean(values: Any) -> Any:
+        return values.mean(axis=(2, 3))
+
+    def strengths(values: Any) -> list[Any]:
+        sizes = (xp.sqrt(mean(values * values)), mean(xp.abs(values)))
+        return [xp.log(size + _FAINTEST) for size in sizes]
+
+    x = images.astype(np.float32) / 255
+    x = (x @ _OPPONENTS if x.shape[-1] == 3 else x).transpose(0, 3, 1, 2)
+    parts, layout = [mean(x), *strengths(x - mean(x)[..., None, None])], None
+    while min(x.shape[2:]) >= 2:
+        parts += strengths(x[:, :, 1:] - x[:, :, :-1]) + strengths(x[..., 1:] - x[..., :-1])
+        if layout is None and max(x.shape[2:]) <= _LAYOUT_SIDE:
+            parts.append(layout := x[:, 0].reshape(x.shape[0], x.shape[2] * x.shape[3]))
+        height, width = (side // 2 * 2 for side in x.shape[2:])
+        x = (x[:, :, 0:height:2] + x[:, :, 1:height:2]) / 2
+        x = (x[..., 0:width:2] + x[..., 1:width:2]) / 2
+    return xp.concatenate(parts, axis=1)

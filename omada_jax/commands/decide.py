@@ -1,0 +1,49 @@
+"""`omada decide`: applies a decision to any model's predictions."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from omada_jax.commands import file_flags
+from omada_jax.decision import load_decision
+from omada_jax.errors import UserError
+from omada_jax.evaluation.files import read_predictions
+from omada_jax.reports.answers import answers_csv, is_unedited, tally
+from omada_jax.storage import outputs
+
+_logger = logging.getLogger(__name__)
+
+
+def main(argv: Sequence[str]) -> int:
+    options = _parser().parse_args(argv)
+    if options.out:
+        inputs = [options.decision, options.scores]
+        outputs.check_output(options.out, is_unedited, options.force, inputs)
+    decision = load_decision(options.decision)
+    given = read_predictions(options.scores, kind=options.kind, labelled=False)
+    try:
+        answers = decision.answer(given.predictions, class_names=given.class_names)
+    except UserError as error:
+        raise UserError(f"{options.scores}: {error}") from None
+    rows = answers_csv(given.row_names, decision.class_names, answers.probabilities, answers)
+    file_flags.write_csv(options.out, rows)
+    for warning in filter(None, [*decision.warnings, answers.shift]):
+        _logger.warning("%s", warning)
+    _logger.info("%s%s", f"Wrote {options.out}. " * bool(options.out), tally(answers))
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="omada decide",
+        description="Say for each prediction whether to accept it or have it reviewed. The CSV has "
+        "label, confidence, action and set, then each class's calibrated probability.",
+    )
+    add = parser.add_argument
+    add("decision", type=Path, metavar="DECISION", help="what `omada calibrate` wrote")
+    add("scores", type=Path, metavar="SCORES", help="an .npz or a CSV; it needs no labels")
+    add("--out", metavar="FILE.csv", help="where to write (default: standard output)")
+    file_flags.add_file_flags(parser, labelled=False)
+    file_flags.add_force_flag(parser)
+    return parser

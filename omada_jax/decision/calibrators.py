@@ -1,0 +1,133 @@
+"""Calibrators. Each is a scale and a bias for every class, on the pooled log-probabilities."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from omada_jax.evaluation.outcomes import IMPOSSIBLE_NLL
+from omada_jax.evaluation.predictions import Predictions
+from omada_jax.evaluation.temperature import fit_temperature
+
+_FOLDS = 5
+# A sample of this many rows, or of this many scores, settles a calibrator.
+_MOST_ROWS, _MOST_SCORES = 20_000, 1_000_000
+# With fewer rows a class than this, a parameter for each would be noise.
+_ROWS_A_CLASS = 10
+# Precisions of the normal priors on the biases, and on each class's relative scale.
+_BIASES, _SCALES = 1.0, 10.0
+_LEAST_SCALE = 0.01
+
+
+class Calibrator(NamedTuple):
+    kind: str
+    scale: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, log_probs: np.ndarray) -> np.ndarray:
+        return special.softmax(log_probs * self.scale + self.bias, axis=1)
+
+    def losses(self, log_probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        scaled = special.log_softmax(log_probs * self.scale + self.bias, axis=1)
+        return -scaled[np.arange(len(labels)), labels]
+
+
+def log_probabilities(predictions: Predictions) -> np.ndarray:
+    """What calibrators take. A probability of zero becomes one too small to matter."""
+    values = predictions.log_pooled()
+    return values if np.isfinite(values.min()) else np.nan_to_num(values, neginf=-IMPOSSIBLE_NLL)
+
+
+def _none(log_probs: np.ndarray, labels: np.ndarray) -> Calibrator:
+    return Calibrator("none", np.ones(log_probs.shape[1]), np.zeros(log_probs.shape[1]))
+
+
+def _temperature(log_probs: np.ndarray, labels: np.ndarray) -> Calibrator:
+    temperature, classes = fit_temperature(Predictions(log_probs, labels))[0], log_probs.shape[1]
+    return Calibrator("temperature", np.full(classes, 1 / temperature), np.zeros(classes))
+
+
+def _bias(log_probs: np.ndarray, labels: np.ndarray) -> Calibrator:
+    return Calibrator("bias", *_likeliest(log_probs, labels, scales=1))
+
+
+def _vector(log_probs: np.ndarray, labels: np.ndarray) -> Calibrator:
+    return Calibrator("vector", *_likeliest(log_probs, labels, scales=log_probs.shape[1]))
+
+
+# From the simplest to the most flexible.
+CALIBRATORS: dict[str, Callable[[np.ndarray, np.ndarray], Calibrator]] = {
+    "none": _none,
+    "temperature": _temperature,
+    "bias": _bias,
+    "vector": _vector,
+}
+SHARED_BY_CLASSES = ("none", "temperature")
+
+
+def choose(
+    log_probs: np.ndarray, labels: np.ndarray, kinds: Sequence[str]
+) -> tuple[Calibrator, np.ndarray]:
+    """The simplest of `kinds` within a standard error of the best, and each row's probabilities.
+
+    Where each class has parameters of its own, a row's probabilities come from a fit without it.
+    """
+    rows, classes = log_probs.shape
+    if rows < 2 * _FOLDS:
+        return (none := _none(log_probs, labels)), none(log_probs)
+    size = min(_MOST_ROWS, max(_MOST_SCORES // classes, _ROWS_A_CLASS * classes))
+    sample = np.random.default_rng(0).permutation(rows)[:size]
+    if len(sample) < _ROWS_A_CLASS * classes:
+        kinds = [kind for kind in kinds if kind in SHARED_BY_CLASSES] or kinds
+    folds = np.array_split(sample, _FOLDS)
+    rests = [np.setdiff1d(sample, fold) for fold in folds]
+    fits = {kind: [CALIBRATORS[kind](log_probs[r], labels[r]) for r in rests] for kind in kinds}
+    losses = {
+        kind: np.concatenate(
+            [fit.losses(log_probs[f], labels[f]) for fit, f in zip(fits[kind], folds, strict=True)]
+        )
+        for kind in kinds
+    }
+    best = min(losses.values(), key=np.mean)
+    kind = next(k for k in kinds if _within_noise(losses[k] - best))
+    chosen = CALIBRATORS[kind](log_probs[np.sort(sample)], labels[np.sort(sample)])
+    probabilities = chosen(log_probs)
+    if kind not in SHARED_BY_CLASSES:
+        for fit, fold in zip(fits[kind], folds, strict=True):
+            probabilities[fold] = fit(log_probs[fold])
+    return chosen, probabilities
+
+
+def _within_noise(differences: np.ndarray) -> bool:
+    return differences.mean() <= differences.std() / math.sqrt(len(differences))
+
+
+def _likeliest(
+    log_probs: np.ndarray, labels: np.ndarray, scales: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A bias for each class, and one scale or one for each, as multiples of the temperature's."""
+    rows, classes = log_probs.shape
+    unit = _temperature(log_probs, labels).scale
+    scaled, truth = log_probs * unit, (np.arange(rows), labels)
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        scale, bias = values[:scales], values[scales:]
+        calibrated = special.log_softmax(scaled * scale + bias, axis=1)
+        errors = np.exp(calibrated)
+        errors[truth] -= 1
+        slopes = np.einsum("nk,nk->k", errors, scaled).reshape(scales, -1).sum(axis=1)
+        pull = np.append(_SCALES * (scale - scale.mean()), _BIASES * bias)
+        loss = pull @ values / 2 - calibrated[truth].sum()
+        return loss / rows, (np.append(slopes, errors.sum(axis=0)) + pull) / rows
+
+    found = optimize.minimize(
+        loss_and_gradient,
+        np.append(np.ones(scales), np.zeros(classes)),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(_LEAST_SCALE, 1 / _LEAST_SCALE)] * scales + [(None, None)] * classes,
+        options={"ftol": 1e-8, "maxiter": 200},
+    )
+    return unit * found.x[:scales], found.x[scales:]

@@ -1,0 +1,171 @@
+"""From held-out predictions and a request to a decision."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from omada_jax.decision import bounds, calibrators
+from omada_jax.decision.decision import Answers, Decision
+from omada_jax.decision.drift import Usual
+from omada_jax.decision.familiarity import familiar_from
+from omada_jax.decision.promises import Promise
+from omada_jax.decision.request import MissRates, Request, make_request
+from omada_jax.evaluation.declared import declared, names_of_classes
+
+# The bounds are exact for rows that chose nothing else. These rows also choose the calibrator, and
+# in a run the model, so they spend only this share of the risk.
+_RISK_SPENT = 0.7
+# Keeps a probability that equals a threshold above it, in whatever order a runtime adds up.
+_ROUNDING = 1 - 1e-9
+_logger = logging.getLogger(__name__)
+
+
+def calibrate(
+    labels: ArrayLike,
+    *,
+    logits: ArrayLike | None = None,
+    probs: ArrayLike | None = None,
+    class_names: Sequence[str] | None = None,
+    target_error: float | None = None,
+    risk: float = 0.1,
+    coverage: float | None = None,
+    per_class: bool = False,
+    strict_coverage: bool = False,
+    max_miss: MissRates | None = None,
+    costs: Any = None,
+    calibrator: str = "auto",
+) -> Decision:
+    """Fits a decision to predictions for labelled rows that the model did not train on.
+
+    The arguments are the flags of `omada calibrate`. `max_miss` maps classes to rates, and `costs`
+    is [true class, answer] or a file. With `class_names`, labels may be names.
+    """
+    held_out = declared("", logits, probs, labels, class_names)
+    request = make_request(
+        names_of_classes(class_names, held_out.classes),
+        target_error=target_error,
+        risk=risk,
+        coverage=coverage,
+        per_class=per_class,
+        strict_coverage=strict_coverage,
+        max_miss=max_miss,
+        costs=costs,
+        calibrator=calibrator,
+    )
+    decision = fit(calibrators.log_probabilities(held_out), held_out.require_labels(), request)
+    for warning in decision.warnings:
+        _logger.warning("%s", warning)
+    return decision
+
+
+def fit(
+    log_probs: np.ndarray,
+    labels: np.ndarray,
+    request: Request,
+    familiarity: np.ndarray | None = None,
+    usual_familiarity: np.ndarray | None = None,
+) -> Decision:
+    """`usual_familiarity` may have more images than the held-out rows, since it needs no labels."""
+    calibrator, probabilities = calibrators.choose(log_probs, labels, request.calibrators)
+    usual, least = {"confident": Usual.of(probabilities.max(axis=1))}, None
+    if usual_familiarity is not None and len(usual_familiarity):
+        usual["familiar"], least = Usual.of(usual_familiarity), familiar_from(usual_familiarity)
+    of_truth = probabilities[np.arange(len(labels)), labels]
+    flag_from, misses = _flags(of_truth, labels, request)
+    set_from, coverages = _sets(of_truth, labels, request)
+    decision = Decision(
+        request.class_names,
+        calibrator,
+        request.costs,
+        flag_from,
+        set_from,
+        accept_from=0.0 if all(promise.made for promise in misses) else None,
+        needs_single_set=set_from is not None and request.target_error is None,
+        familiar_from=least,
+        usual=usual,
+    )
+    promises = [*misses, *coverages]
+    if request.target_error is not None:
+        open_to_all = dataclasses.replace(decision, accept_from=0.0)
+        threshold, promise = _threshold(
+            open_to_all.on_calibrated(probabilities, familiarity), labels, request
+        )
+        promises.insert(0, promise)
+        if decision.accept_from is not None:
+            decision = dataclasses.replace(decision, accept_from=threshold)
+    if (table := request.costs) is not None:
+        paid = costs_paid(table, decision.on_calibrated(probabilities, familiarity), labels)
+        bound = bounds.highest_mean(paid, table.min(), table.max(), _RISK_SPENT * request.risk)
+        promises.append(Promise("cost", float(bound), request.risk, len(labels)))
+    return dataclasses.replace(decision, promises=tuple(promises))
+
+
+def costs_paid(table: np.ndarray, answers: Answers, labels: np.ndarray) -> np.ndarray:
+    """A row that is not accepted costs a review if the table prices that, or else its label."""
+    prices_review = table.shape[1] > len(table)
+    return table[labels, np.where(prices_review & ~answers.accepted, -1, answers.labels)]
+
+
+def _threshold(
+    answers: Answers, labels: np.ndarray, request: Request
+) -> tuple[float | None, Promise]:
+    """Among the rows that no other rule turns away."""
+    assert request.target_error is not None
+    rows = answers.accepted
+    given = (answers.confidence[rows], (answers.labels == labels)[rows])
+    asked = (request.target_error, _RISK_SPENT * request.risk)
+    promise = Promise("error", request.target_error, request.risk, len(labels))
+    if (threshold := bounds.error_threshold(*given, *asked)) is not None:
+        return threshold, promise
+    needed = bounds.rows_for_a_threshold(*given, *asked)
+    if needed and rows.any():
+        needed = bounds.rounded_up(needed / rows.mean())
+    return None, dataclasses.replace(promise, made=False, rows_needed=needed)
+
+
+def _flags(
+    of_truth: np.ndarray, labels: np.ndarray, request: Request
+) -> tuple[dict[int, float], list[Promise]]:
+    flag_from, promises = {}, []
+    for number, rate in request.max_miss.items():
+        own, name = of_truth[labels == number], request.class_names[number]
+        least, promise = _floor(own, rate, Promise("miss", rate, request.risk, len(own), name))
+        promises.append(promise)
+        if promise.made:
+            flag_from[number] = least
+    return flag_from, promises
+
+
+def _sets(
+    of_truth: np.ndarray, labels: np.ndarray, request: Request
+) -> tuple[np.ndarray | None, list[Promise]]:
+    """Sets of the classes above a probability, which are the smallest for their coverage."""
+    if (coverage := request.coverage) is None:
+        return None, []
+    groups: list[tuple[str | None, np.ndarray]] = [(None, of_truth)]
+    if request.per_class:
+        groups = [(name, of_truth[labels == n]) for n, name in enumerate(request.class_names)]
+    risk = request.risk if request.strict_coverage else None
+    floors = [
+        _floor(own, 1 - coverage, Promise("coverage", coverage, risk, len(own), name))
+        for name, own in groups
+    ]
+    set_from = np.resize([least for least, _ in floors], len(request.class_names))
+    return set_from, [promise for _, promise in floors]
+
+
+def _floor(values: np.ndarray, rate: float, promise: Promise) -> tuple[float, Promise]:
+    """The probability that a true class falls below at most at `rate`, or 0 if rows are too few."""
+    if promise.risk is None:
+        least, needed = bounds.floor_on_average(values, rate), math.ceil(1 / rate - 1 - 1e-9)
+    else:
+        risk = _RISK_SPENT * promise.risk
+        least, needed = bounds.floor_at_risk(values, rate, risk), bounds.fewest_rows(rate, risk)
+    if least is None:
+        return 0.0, dataclasses.replace(promise, made=False, rows_needed=max(needed, 1))
+    return least * _ROUNDING, promise

@@ -1,0 +1,74 @@
+"""Whether labelled test rows kept a decision's promises."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from omada_jax.decision.bounds import chance_of_at_most
+from omada_jax.decision.decision import Answers, Decision
+from omada_jax.decision.fitting import costs_paid
+from omada_jax.decision.promises import Promise
+
+_CHANCE = 0.025
+
+
+def judge(decision: Decision, answers: Answers, labels: np.ndarray) -> dict[str, Any]:
+    """The `decision` of `metrics.json`."""
+    wrong = (answers.labels != labels)[answers.accepted]
+    test = {
+        "n": len(labels),
+        "answered": float(answers.accepted.mean()),
+        "error": float(wrong.mean()) if len(wrong) else None,
+        "set_size": float(answers.sets.sum(axis=1).mean()),
+    }
+    if answers.familiarity is not None:
+        test["unfamiliar"] = float(answers.unfamiliar.mean())
+    entry = untested(decision)
+    entry.update(test=test, shift=answers.shift)
+    for promise, own in zip(decision.promises, entry["promises"], strict=True):
+        own["test"] = _outcome(promise, decision, answers, labels)
+    return entry
+
+
+def untested(decision: Decision) -> dict[str, Any]:
+    return {
+        "calibrator": decision.calibrator.kind,
+        "accept_from": decision.accept_from,
+        "promises": [dataclasses.asdict(promise) | {"test": None} for promise in decision.promises],
+        "test": None,
+        "shift": None,
+    }
+
+
+def _outcome(
+    promise: Promise, decision: Decision, answers: Answers, labels: np.ndarray
+) -> dict[str, Any] | None:
+    """`kept` compares the plain figure with the bound. `broken` means by more than chance."""
+    if promise.kind == "cost":
+        assert decision.costs is not None
+        paid = costs_paid(decision.costs, answers, labels)
+        excess, noise = paid.mean() - promise.bound, 1.96 * paid.std() / math.sqrt(len(paid))
+        return _entry(len(paid), paid.mean(), excess <= 0, excess > noise)
+
+    rows, rate = np.ones(len(labels), bool), promise.bound
+    if promise.of_class is not None:
+        rows = labels == decision.class_names.index(promise.of_class)
+    if promise.kind == "coverage":
+        failed, rate = ~answers.sets[np.arange(len(labels)), labels][rows], 1 - promise.bound
+    else:
+        rows = answers.accepted if promise.kind == "error" else rows
+        failed = (answers.accepted & (answers.labels != labels))[rows]
+    if not (promise.made and len(failed)):
+        return None
+    share, count = failed.mean(), float(len(failed))
+    if promise.risk is None:  # A promise on average also varies with the held-out rows.
+        count = 1 / (1 / count + 1 / promise.rows)
+    kept = share <= rate + 1e-12
+    surprising = not kept and chance_of_at_most((1 - share) * count, count, 1 - rate) < _CHANCE
+    return _entry(len(failed), 1 - share if promise.kind == "coverage" else share, kept, surprising)
+
+
+def _entry(rows: int, measured: Any, kept: Any, broken: Any) -> dict[str, Any]:
+    return {"n": rows, "measured": float(measured), "kept": bool(kept), "broken": bool(broken)}
