@@ -11,6 +11,7 @@ EXPORT = ["onnx", "onnxruntime"]
 TESTS = [
     "ipykernel",
     "ipywidgets",
+    "mapie",
     "nbclient",
     "nbformat",
     "pytest",
@@ -21,7 +22,7 @@ TESTS = [
 
 setup(
     name="omada-jax",
-    version="0.2.0",
+    version="0.3.0",
     description="Train image classifiers whose confidence can be trusted: OMADA and CAMixup in JAX",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -74,16 +74,24 @@ def choose(
 
     Where each class has parameters of its own, a row's probabilities come from a fit without it.
     """
+
+    def fitted(kind: str, on: np.ndarray) -> Calibrator:
+        return CALIBRATORS[kind](log_probs[np.sort(on)], labels[np.sort(on)])
+
     rows, classes = log_probs.shape
     if rows < 2 * _FOLDS:
         return (none := _none(log_probs, labels)), none(log_probs)
     size = min(_MOST_ROWS, max(_MOST_SCORES // classes, _ROWS_A_CLASS * classes))
     sample = np.random.default_rng(0).permutation(rows)[:size]
-    if len(sample) < _ROWS_A_CLASS * classes:
+    # Folds would part rows that tie, and a threshold could then fall inside such a group.
+    is_coarse = len(np.unique(log_probs[sample].max(axis=1))) < len(sample) / 10
+    if is_coarse or len(sample) < _ROWS_A_CLASS * classes:
         kinds = [kind for kind in kinds if kind in SHARED_BY_CLASSES] or kinds
+    if len(kinds) == 1 and kinds[0] in SHARED_BY_CLASSES:
+        return (only := fitted(kinds[0], sample)), only(log_probs)
     folds = np.array_split(sample, _FOLDS)
     rests = [np.setdiff1d(sample, fold) for fold in folds]
-    fits = {kind: [CALIBRATORS[kind](log_probs[r], labels[r]) for r in rests] for kind in kinds}
+    fits = {kind: [fitted(kind, rest) for rest in rests] for kind in kinds}
     losses = {
         kind: np.concatenate(
             [fit.losses(log_probs[f], labels[f]) for fit, f in zip(fits[kind], folds, strict=True)]
@@ -92,7 +100,7 @@ def choose(
     }
     best = min(losses.values(), key=np.mean)
     kind = next(k for k in kinds if _within_noise(losses[k] - best))
-    chosen = CALIBRATORS[kind](log_probs[np.sort(sample)], labels[np.sort(sample)])
+    chosen = fitted(kind, sample)
     probabilities = chosen(log_probs)
     if kind not in SHARED_BY_CLASSES:
         for fit, fold in zip(fits[kind], folds, strict=True):

@@ -111,7 +111,7 @@ def _from_cells(rows: list[list[str]], names: Sequence[str]) -> np.ndarray:
         has_header and class_numbers(titles[:1], names)[0] < 0
     )
     beside = [row.pop(0) for row in rows] if has_names else []
-    titles = titles[has_names:]
+    titles = titles[int(has_names) :]
     reviews = len(titles) > classes and REVIEW in map(str.casefold, titles)
     shape = (len(rows), len(rows[0]) - reviews if rows else 0)
     if shape != (classes, classes):

@@ -72,7 +72,7 @@ def fit(
 ) -> Decision:
     """`usual_familiarity` may have more images than the held-out rows, since it needs no labels."""
     calibrator, probabilities = calibrators.choose(log_probs, labels, request.calibrators)
-    usual, least = {"confident": Usual.of(probabilities.max(axis=1))}, None
+    usual, least = {"confident": Usual.of(calibrator(log_probs).max(axis=1))}, None
     if usual_familiarity is not None and len(usual_familiarity):
         usual["familiar"], least = Usual.of(usual_familiarity), familiar_from(usual_familiarity)
     of_truth = probabilities[np.arange(len(labels)), labels]
