@@ -17,6 +17,7 @@ _MODULE_OF = {
     "Explorer": "omada.attack.explore",
     "PathWidget": "reports.widget",
     "UserError": "errors",
+    "audit_run": "audit",
     "calibrate": "decision",
     "compare": "comparison.study",
     "export": "bundle",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:  # Editors and type checkers do not follow `__getattr__`.
     from omada_jax.api import open_run as open_run
     from omada_jax.api import train as train
     from omada_jax.api import train_generator as train_generator
+    from omada_jax.audit import audit_run as audit_run
     from omada_jax.bundle import export as export
     from omada_jax.bundle import load_bundle as load_bundle
     from omada_jax.comparison.study import compare as compare

@@ -43,6 +43,14 @@ class DataSettings(Section):
     ood_source: str = ""
     tfds_dir: str = ""  # Empty for TFDS's own folder if it has the data, else the cache.
     cache_dir: str = ""  # Empty for omada-jax under XDG_CACHE_HOME.
+    path_column: str = ""  # These are for tables. Empty goes by the titles.
+    label_column: str = ""
+    group_column: str = ""
+    soft_labels: bool = False
+    image_dir: str = ""
+    sheet: str = ""
+    exclude: str = ""  # Patterns, or the CSV of an audit, parted by commas.
+    corrections: str = ""
 
 
 class ShiftSettings(Section):

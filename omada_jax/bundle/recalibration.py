@@ -47,7 +47,8 @@ def recalibrate(
     if absent := [name for number, name in enumerate(names) if number not in labels]:
         _logger.warning("The promises assume that these never occur: %s.", listed(absent))
 
-    answers = classifier.fit_decision(given.images.select(rows), labels, request)
+    soft = None if given.soft_labels is None else given.soft_labels[rows]
+    answers = classifier.fit_decision(given.images.select(rows), labels, request, soft)
     writing.export(classifier, target)
     assert classifier.decision
     return classifier.decision, answers

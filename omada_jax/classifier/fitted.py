@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +22,13 @@ STEPS = 1
 
 
 class Labelled(NamedTuple):
-    """`identities` are equal for copies of one image."""
+    """`identities` are equal for copies of one image, and `groups` are held out together."""
 
     features: np.ndarray
     labels: np.ndarray
     identities: np.ndarray
+    soft_labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
 
 class _Copy(NamedTuple):
@@ -55,29 +57,48 @@ class FittedTask:
 
     def _fit(self) -> checkpoints.Checkpoint:
         start, config, given, network = time.monotonic(), self._config, self._given, self._network
-        ends = np.cumsum([0, *network.backbone.groups])
-        units = [functools.partial(self._unit, part) for part in map(slice, ends, ends[1:])]
-        with progress_bar("head", len(units), unit="kernel") as bar:
-            fit = kernel.fit(
-                units,
-                given.labels,
-                given.identities,
-                network.num_classes,
-                network.width,
-                config.seed,
-                config.train.class_weights == "balanced",
-                bar.update,
-            )
+        sizes = (network.backbone.groups, network.num_classes, network.width)
+        balanced = config.train.class_weights == "balanced"
+        fit = fit_head(given, self._standard, *sizes, config.seed, balanced)
         variables = {"params": {"head": fit.params}, FROZEN: self._standard}
         host = {"variables": variables, "held_out": fit.held_out.astype(np.float32)}
         host["choices"] = {name: np.array(value) for name, value in fit.choices.items()}
-        metrics = measure(Predictions(fit.held_out, given.labels), config.evaluation.bins)
+        metrics = measure(
+            Predictions(fit.held_out, given.labels, soft_labels=given.soft_labels),
+            config.evaluation.bins,
+        )
         row = {f"validation_{key}": metrics[key] for key in ("accuracy", "nll", "ece")}
         history = [{"step": STEPS, "epoch": 1, **row}]
         progress = {"history": history, "seconds": time.monotonic() - start}
         return checkpoints.Checkpoint(STEPS, files.flatten({"host": [host]}), progress)
 
-    def _unit(self, part: slice, rows: np.ndarray) -> np.ndarray:
-        z = self._given.features[rows, part] - self._standard["mean"][part]
-        z /= self._standard["scale"][part]
+
+def fit_head(
+    given: Labelled,
+    standard: Mapping[str, np.ndarray],
+    feature_groups: Sequence[int],
+    classes: int,
+    landmarks: int,
+    seed: int = 0,
+    balanced: bool = False,
+) -> kernel.Fit:
+    def unit(part: slice, rows: np.ndarray) -> np.ndarray:
+        z = given.features[rows, part] - standard["mean"][part]
+        z /= standard["scale"][part]
         return z / np.sqrt(np.einsum("ij,ij->i", z, z)[:, None] + np.float32(1e-12))
+
+    ends = np.cumsum([0, *feature_groups])
+    units = [functools.partial(unit, part) for part in map(slice, ends, ends[1:])]
+    labels = given.labels if given.soft_labels is None else given.soft_labels
+    with progress_bar("head", len(units), unit="kernel") as bar:
+        return kernel.fit(
+            units,
+            labels,
+            given.identities,
+            classes,
+            landmarks,
+            seed,
+            balanced,
+            bar.update,
+            given.groups,
+        )

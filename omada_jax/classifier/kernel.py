@@ -41,19 +41,54 @@ def fit(
     seed: int = 0,
     balanced: bool = False,
     advance: Callable[[], object] = lambda: None,
+    together: np.ndarray | None = None,
 ) -> Fit:
-    """Rows of one identity are copies, and are left out together. `advance` follows a group."""
+    """`labels` may be soft. `advance` follows each group of features.
+
+    Rows of one identity are copies, and count as one. Rows that belong `together`, as one
+    patient's do, are held out together in folds, where otherwise each is left out alone.
+    """
     _, first, of_row = np.unique(identities, return_index=True, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(first))
     rows, of_row = first[order], np.argsort(order)[of_row]
     shares = np.zeros((len(rows), num_classes), np.float32)
-    np.add.at(shares, (of_row, labels), 1)
+    if labels.ndim == 1:
+        np.add.at(shares, (of_row, labels), 1)
+    else:
+        np.add.at(shares, of_row, labels)
     shares /= shares.sum(axis=1, keepdims=True)
     targets, few = shares - np.float32(1 / num_classes), slice(_ROWS_TO_CHOOSE_ON)
+    folds = None
+    if together is not None:
+        names, of_group = np.unique(together[rows], return_inverse=True)
+        folds = np.random.default_rng(seed).permutation(len(names))[of_group] % _FOLDS
 
-    losses = {}
+    def solve(unit: Unit, part: np.ndarray, ridge: float) -> tuple[np.ndarray, ...]:
+        points = unit(rows[part[:landmarks]])
+        if len(part) <= landmarks:
+            return points, *exact(points, targets[part], ridge)
+        return points, *with_landmarks(unit, rows[part], points, targets[part], ridge)
+
+    def by_folds(unit: Unit, part: np.ndarray, ridge: float) -> np.ndarray:
+        assert folds is not None
+        unseen = np.zeros((len(part), num_classes), np.float32)
+        for fold in np.unique(folds[part]) if np.ptp(folds[part]) else ():
+            points, own, _ = solve(unit, part[folds[part] != fold], ridge)
+            out = np.flatnonzero(folds[part] == fold)
+            for some in np.array_split(out, -(-len(out) // _ROWS_AT_ONCE)):
+                unseen[some] = _kernel(unit(rows[part[some]]), points) @ own
+        return unseen
+
+    losses, everyone = {}, np.arange(len(rows))
     for ridge in RIDGES:
-        scores = np.stack([exact(unit(rows[few]), targets[few], ridge)[1] for unit in units])
+        scores = np.stack(
+            [
+                solve(unit, everyone[few], ridge)[2]
+                if folds is None
+                else by_folds(unit, everyone[few], ridge)
+                for unit in units
+            ]
+        )
         losses[ridge] = _combine(scores, shares[few]).loss
     ridge = min(losses, key=losses.__getitem__)
 
@@ -61,11 +96,9 @@ def fit(
     scores = np.empty((len(units), *targets.shape), np.float32)
     spare = ((0, max(0, landmarks - len(rows))), (0, 0))  # Copies leave some places empty.
     for number, unit in enumerate(units):
-        points = unit(rows[:landmarks])
-        if len(rows) <= landmarks:
-            own, scores[number] = exact(points, targets, ridge)
-        else:
-            own, scores[number] = with_landmarks(unit, rows, points, targets, ridge)
+        points, own, scores[number] = solve(unit, everyone, ridge)
+        if folds is not None:
+            scores[number] = by_folds(unit, everyone, ridge)
         params[f"landmarks{number}"] = np.ascontiguousarray(np.pad(points, spare).T)
         coefficients.append(np.pad(own, spare))
         advance()

@@ -32,6 +32,7 @@ class Examples(NamedTuple):
     labels: Any
     rows: Any
     supplied: tuple[Any, ...]
+    soft_labels: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Step:
     def augment(self, states: tuple[Any, ...], examples: Examples, key: jax.Array) -> Batch:
         """Every view of the global batch, with axes [views, batch]."""
         targets = jax.nn.one_hot(examples.labels, self.model.inputs.num_classes)
+        targets = targets if examples.soft_labels is None else examples.soft_labels
 
         def view(member: jax.Array, states: tuple[Any, ...]) -> Batch:
             batch = Batch(examples.images / 255, targets, examples.labels, examples.rows, member)

@@ -81,7 +81,8 @@ class ClassifierTask:
         supplied = tuple(
             stage.supply((*seed, index + 1), step, size) for index, stage in enumerate(self._stages)
         )
-        return Examples(train.images[rows], train.labels[rows], rows, supplied)
+        soft = None if train.soft_labels is None else train.soft_labels[rows]
+        return Examples(train.images[rows], train.labels[rows], rows, supplied, soft)
 
     def step(self, states: States, step: int) -> tuple[States, dict[str, list[jax.Array]]]:
         updated = [
@@ -117,7 +118,8 @@ class ClassifierTask:
 
         def assess(best: tuple[Any, ...]) -> tuple[tuple[Any, ...], loop.Row]:
             logits, probs = predictions()
-            metrics = measure(Predictions(logits, validation.labels), self._config.evaluation.bins)
+            made = Predictions(logits, validation.labels, soft_labels=validation.soft_labels)
+            metrics = measure(made, self._config.evaluation.bins)
             row = {f"validation_{key}": metrics[key] for key in ("accuracy", "nll", "ece")}
             right = probs.mean(axis=1).argmax(axis=-1) == validation.labels
             accuracies = right.mean(axis=-1).astype(np.float32)

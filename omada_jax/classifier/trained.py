@@ -78,9 +78,12 @@ class Classifier:
         """Calibrated probabilities, [images, classes]."""
         return np.array(Predictions(self.logits(images)).pooled(self.temperature))
 
-    def calibrate(self, images: Images, labels: np.ndarray) -> float:
+    def calibrate(
+        self, images: Images, labels: np.ndarray, soft_labels: np.ndarray | None = None
+    ) -> float:
         """Fits the temperature on held-out images, keeps it and returns it."""
-        self.temperature, warning = fit_temperature(Predictions(self.logits(images), labels))
+        held_out = Predictions(self.logits(images), labels, soft_labels=soft_labels)
+        self.temperature, warning = fit_temperature(held_out)
         if warning:
             logging.getLogger(__name__).warning("%s", warning)
         return self.temperature
@@ -112,16 +115,22 @@ class Classifier:
         logits, described = self._logits_and_descriptors(images)
         return logits, self.reference.score(described)
 
-    def fit_decision(self, images: Images, labels: np.ndarray, request: Request) -> Answers:
+    def fit_decision(
+        self,
+        images: Images,
+        labels: np.ndarray,
+        request: Request,
+        soft_labels: np.ndarray | None = None,
+    ) -> Answers:
         """Fits the temperature and the decision on held-out images, which become familiar too."""
         logits, described = self._logits_and_descriptors(images)
-        held_out = Predictions(logits, labels)
+        held_out = Predictions(logits, labels, soft_labels=soft_labels)
         self.temperature = fit_temperature(held_out).temperature
         if self.reference is None:
             self.reference, scores = familiarity.fit(described, feature_groups(self.model))
         else:
             self.reference, scores = self.reference.extended(described)
-        given = (log_probabilities(held_out), held_out.require_labels())
+        given = (log_probabilities(held_out), held_out.drawn_labels())
         self.decision = fitting.fit(*given, request, scores, scores)
         return self.decision.answer(held_out, scores)
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "Train on a folder of photos, or run every phase of a config; resumes",
     "compare": "Train methods × seeds, and say which differences are more than noise",
     "check": "Read a data set and report its classes, counts and problems",
+    "audit": "List likely wrong labels, near copies and outliers in a run's data",
     "score": "Measure the calibration of any model's predictions",
     "export": "Write a bundle that predicts without the run, with ONNX and StableHLO",
     "predict": "Label image files, from a run or a bundle",

@@ -14,6 +14,7 @@ from omada_jax.decision.calibrators import CALIBRATORS, log_probabilities
 from omada_jax.decision.request import make_request
 from omada_jax.errors import UserError
 from omada_jax.evaluation.declared import names_of_classes
+from omada_jax.evaluation.doubts import doubts
 from omada_jax.evaluation.files import read_predictions
 from omada_jax.storage import outputs
 
@@ -45,8 +46,10 @@ def _for_file(options: argparse.Namespace, asked: dict[str, Any]) -> tuple[Decis
         outputs.check_output(options.out, _is_decision, options.force, inputs)
     given = read_predictions(options.source, kind=options.kind, label_column=options.label_column)
     held_out = given.predictions
+    for doubt in doubts(held_out, "held-out"):
+        _logger.warning("%s", doubt)
     request = make_request(names_of_classes(given.class_names, held_out.classes), **asked)
-    decision = fitting.fit(log_probabilities(held_out), held_out.require_labels(), request)
+    decision = fitting.fit(log_probabilities(held_out), held_out.drawn_labels(), request)
     if options.out:
         outputs.write_text(outputs.absolute(options.out), decision.to_json())
     return decision, decision.answer(held_out)

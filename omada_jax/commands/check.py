@@ -50,11 +50,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        help="class folders, a .csv or .npz file, a folder of IDX files, tfds:NAME, or digits",
+        help="class folders, a .csv, .xlsx, .npz or .zip file, IDX files, tfds:NAME, or digits",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every item listed")
     for key, value in DataSettings().items():
-        if key not in ("source", "ood_source"):
+        if isinstance(value, bool):
+            parser.add_argument(
+                f"--{key.replace('_', '-')}", action="store_true", help=f"as data.{key}"
+            )
+        elif key not in ("source", "ood_source"):
             parser.add_argument(
                 f"--{key.replace('_', '-')}",
                 type=type(value),

@@ -70,7 +70,7 @@ def read_run(folder: epath.Path, split: str) -> Finished:
     if split == "validation":
         # The kernel head predicts the training images too, and the validation images come last.
         rows = slice(-record["dataset"]["counts"]["validation"], None)
-        predictions = Predictions(predictions.logits[:, rows], predictions.require_labels()[rows])
+        predictions = predictions.take(rows)
         # Nothing that comes from test images is passed on.
         of_generator = {name: metrics[name] for name in ("generator",) if name in metrics}
         metrics = summarise(predictions, predictions, bins=bins, bootstrap=0) | of_generator

@@ -30,18 +30,24 @@ class Runner:
         self._runs, self._ledger = runs, ledger
         self._plan_of_data: dict[str, Plan] = {}
         self._to_evaluate_again: set[str] = set()
+        self._stored: set[str] = set()
 
     def plan(self, job: Job) -> Plan:
         """Each distinct data set is read once."""
         key = job.config.data.to_json() + job.config.shift.to_json() + job.config.model.backbone
         same_data = self._plan_of_data.get(key)
-        plan = make_plan(job.config, self._runs / job.name, None, same_data, job.parts)
+        plan = make_plan(
+            job.config, self._runs / job.name, None, same_data, job.parts, stored=self._stored
+        )
         self._plan_of_data.setdefault(key, plan)
         return plan
 
     def check_data(self, jobs: Sequence[Job]) -> None:
         """Refuses stored runs that saw other images."""
         test_sets, test_files = set(), set()
+        for job in jobs:
+            self._stored.update(workdir.trained_on(self._runs / job.name))
+            self._stored.update(self._ledger.trained_on(job) if self._ledger else ())
         for job in jobs:
             plan = self.plan(job)
             if workdir.was_evaluated_otherwise(plan.workdir, plan.record):

@@ -116,7 +116,7 @@ def _convert(key: str, value: Any, current: Any) -> Any:
     kind = type(current)
     try:
         if kind is str:
-            return str(value)
+            return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         if kind is bool:
             return _BOOLEANS[str(value).lower()]
         if kind is tuple:

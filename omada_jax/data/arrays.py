@@ -15,17 +15,22 @@ _FLOAT_RANGES = ((0, 1), (-1, 1), (0, 255))
 _SLACK = 0.02
 
 
-def as_images(arrays: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-    """Converts each named array. Floats share one scale, so that a dark split stays dark."""
+def as_images(arrays: Mapping[str, ArrayLike], white: int | None = 65535) -> dict[str, np.ndarray]:
+    """Converts each named array. Floats share one scale, so that a dark split stays dark.
+
+    `white` is that of uint16 arrays. With None, they stay as they are, to be scaled later.
+    """
     batches = {name: _channels_last(name, array) for name, array in arrays.items()}
     floats = {name: batch for name, batch in batches.items() if batch.dtype.kind == "f"}
     wide = {name: batch for name, batch in batches.items() if batch.dtype == np.uint16}
     ranges = dict.fromkeys(floats, _float_range(floats))
     # uint16 is also used as a roomy container for 8-bit values.
-    if any(batch.max(initial=0) > 255 for batch in wide.values()):
-        ranges |= dict.fromkeys(wide, (0, 65535))
+    if white not in (None, 65535) or any(batch.max(initial=0) > 255 for batch in wide.values()):
+        ranges |= dict.fromkeys(wide, (0, white or 0))
     return {
-        name: _rescale(batch, *(ranges.get(name) or _integer_range(name, batch)))
+        name: batch
+        if ranges.get(name) == (0, 0)
+        else _rescale(batch, *(ranges.get(name) or _integer_range(name, batch)))
         for name, batch in batches.items()
     }
 

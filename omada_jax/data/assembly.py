@@ -2,33 +2,31 @@
 
 import collections
 import dataclasses
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from omada_jax.data import cache, checks, splitting
+from omada_jax.data import cache, checks, pictures
 from omada_jax.data.config import BACKBONES_OWN
+from omada_jax.data.copies import find_copies
 from omada_jax.data.dataset import Dataset, Split
 from omada_jax.data.decoding import Files
+from omada_jax.data.depth import Depth
 from omada_jax.data.lazy import LazyImages, Pixels
 from omada_jax.data.limits import MAX_HELD_SIDE, MAX_SIDE
+from omada_jax.data.made_splits import choose_rows
+from omada_jax.data.masks import mask_problems
 from omada_jax.data.preprocessing import Preprocessing, conform, conform_lazily, parse_colour
 from omada_jax.data.source import SPLITS, Problem, Source
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
 
-logger = logging.getLogger(__name__)
-
 # Files keep their size if they share one that is no larger than the first of these.
 _LARGEST_KEPT_SIDE = 64
 _DEFAULT_SIDE = 32
-_MAX_MADE_TEST = 10_000
 
 _Shape = tuple[int, int, int]
-# For each split, the part of the source that it comes from and its rows there.
-_Rows = dict[str, tuple[str, np.ndarray]]
 # Chooses the preprocessing, given how many images there are.
 Framing = Callable[[int], Preprocessing]
 
@@ -44,13 +42,18 @@ class Findings:
     preprocessing: Preprocessing
 
 
-def assemble(source: Source, config: DataSettings, framing: Framing | None = None) -> Findings:
-    """Decodes, splits and checks a source. With a `framing`, its images stay on disk."""
+def assemble(
+    source: Source, config: DataSettings, framing: Framing | None = None, as_before: bool = False
+) -> Findings:
+    """Decodes, splits and checks a source. With a `framing`, its images stay on disk.
+
+    `as_before` scales deep images and makes splits as release 0.2.0 did, for its stored runs.
+    """
     if "train" not in source.parts:
         raise UserError(
             f"{source.name} has no training images.\nAdd a train split, or do not split the data."
         )
-    problems = [*source.problems, *checks.class_problems(source)]
+    problems = [*source.problems, *checks.class_problems(source), *mask_problems(source)]
     files = {
         split: Files(part.images, config.cache_dir)
         for split, part in source.parts.items()
@@ -62,6 +65,8 @@ def assemble(source: Source, config: DataSettings, framing: Framing | None = Non
     else:
         shapes = _shapes(source, files)
         preprocessing = _choose_preprocessing(shapes, bool(files), config)
+    if not as_before and preprocessing.depth == Depth():
+        preprocessing = dataclasses.replace(preprocessing, depth=_depth(source, files))
     lazy = bool(framing) or max(preprocessing.shape) > MAX_HELD_SIDE
     images = {
         split: _sized(files.get(split, part.images), preprocessing, config.cache_dir, lazy)
@@ -70,17 +75,30 @@ def assemble(source: Source, config: DataSettings, framing: Framing | None = Non
     hashes = {split: checks.image_hashes(array) for split, array in images.items()}
     for split, group in files.items():
         hashes[split][list(group.unreadable)] = checks.NO_IMAGE
-    chosen = _choose_rows(source, hashes["train"], config)
-    labels = {split: source.parts[part].labels[rows] for split, (part, rows) in chosen.items()}
-    names = {split: _names(source, part, rows) for split, (part, rows) in chosen.items()}
+    found = find_copies(list(images.values()), list(hashes.values()), config.cache_dir)
+    copies = dict(zip(images, found, strict=True))
+    chosen = choose_rows(source, hashes["train"], None if as_before else copies["train"], config)
+
+    def of_splits(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            split: None if values[part] is None else values[part][rows]
+            for split, (part, rows) in chosen.items()
+        }
+
+    labels, soft_labels, groups = (
+        of_splits({split: getattr(part, field) for split, part in source.parts.items()})
+        for field in ("labels", "soft_labels", "groups")
+    )
+    names = of_splits({split: np.array(source.names(split), object) for split in source.parts})
     classes = len(source.class_names)
     counts = {split: np.bincount(labels[split], minlength=classes) for split in SPLITS}
 
     problems += checks.split_problems(source, counts)
     if any(group.unreadable for group in files.values()):
         problems.insert(0, _unreadable(*files.values()))
-    chosen_hashes = {split: hashes[part][rows] for split, (part, rows) in chosen.items()}
-    problems += checks.leaks(chosen_hashes, names)
+    problems += checks.leaks(of_splits(hashes), names, of_splits(copies))
+    problems += checks.group_leaks(groups, config.group_column) if config.group_column else ()
+    problems += checks.conflicts(source, copies)
 
     dataset = None
     if all(problem.severity == "warning" for problem in problems):
@@ -88,7 +106,11 @@ def assemble(source: Source, config: DataSettings, framing: Framing | None = Non
             Split(
                 _rows_of(images[part], rows, config.cache_dir),
                 labels[split],
-                names[split] if files else None,
+                names[split].tolist() if files else None,
+                soft_labels[split],
+                copies[part][rows],
+                groups[split],
+                names[split].tolist(),
             )
             for split, (part, rows) in chosen.items()
         )
@@ -133,6 +155,13 @@ def _shapes(source: Source, files: Mapping[str, Files]) -> collections.Counter[_
     return shapes
 
 
+def _depth(source: Source, files: Mapping[str, Files]) -> Depth:
+    arrays = (part.images for part in source.parts.values())
+    peaks = [a.max() for a in arrays if isinstance(a, np.ndarray) and a.dtype == np.uint16]
+    found = [np.zeros((0, 3)), *(group.extremes() for group in files.values())]
+    return pictures.depth_of(np.concatenate(found), peaks)
+
+
 def _choose_preprocessing(
     shapes: collections.Counter[_Shape], from_files: bool, config: DataSettings
 ) -> Preprocessing:
@@ -157,44 +186,6 @@ def _choose_preprocessing(
     channels = config.channels or max((shape[2] for shape in shapes), default=3)
     resize = "crop" if config.resize == BACKBONES_OWN else config.resize
     return Preprocessing(height, width, channels, resize, parse_colour(config.background))
-
-
-def _choose_rows(source: Source, hashes: np.ndarray, config: DataSettings) -> _Rows:
-    chosen = {split: (split, np.arange(len(part.labels))) for split, part in source.parts.items()}
-    labels, pool = source.parts["train"].labels, chosen["train"][1]
-    classes = len(np.unique(labels))
-    # Images that have copies stay in training where possible, so that our splits do not leak.
-    _, group, copies = np.unique(hashes, return_inverse=True, return_counts=True)
-    copied = copies[group] > 1
-    # A stream for each choice, so that changing one count leaves the other choices alone.
-    streams = np.random.default_rng(config.split_seed).spawn(4)
-
-    for split, most in (("test", _MAX_MADE_TEST), ("validation", config.validation_examples)):
-        rng = streams.pop()
-        if split not in chosen:
-            count = min(most, max(len(pool) // 5, classes))
-            held = splitting.hold_out(labels[pool], count, rng, copied[pool])
-            chosen[split], pool = ("train", pool[held]), pool[~held]
-    chosen["train"] = "train", pool
-
-    if 0 < config.train_examples < classes:
-        raise UserError(
-            f"data.train_examples is {config.train_examples}, but there are {classes} classes.\n"
-            "Allow at least one image for each."
-        )
-    for split in ("train", "test"):
-        rng, count, (part, rows) = streams.pop(), config[f"{split}_examples"], chosen[split]
-        if count > len(rows):
-            logger.info(f"data.{split}_examples is {count:,}; using the {len(rows):,} there are.")
-        elif count:
-            kept = splitting.subsample(source.parts[part].labels[rows], count, rng)
-            chosen[split] = part, rows[kept]
-    return {split: chosen[split] for split in SPLITS}
-
-
-def _names(source: Source, part: str, rows: np.ndarray) -> list[str]:
-    names = source.parts[part].names
-    return [f"{part}[{row}]" if names is None else names[row] for row in rows.tolist()]
 
 
 def _unreadable(*groups: Files) -> Problem:

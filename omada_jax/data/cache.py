@@ -18,6 +18,8 @@ from omada_jax.errors import UserError
 
 CHUNK_BYTES = 16 << 20
 IN_MEMORY_BYTES = 512 << 20
+# Work on fewer images than this is done again sooner than it is looked up.
+WORTH_KEEPING = 500
 # Raise this when the same files would decode to other pixels.
 _FORMAT = 1
 _REMEDY = "Set data.cache_dir to another folder"
@@ -44,6 +46,10 @@ def chunks(shape: tuple[int, ...]) -> Iterator[slice]:
 def read(path: Path) -> np.ndarray | None:
     """A read-only memory map of a stored array; None if it is missing or damaged."""
     try:
+        # Release 0.2.0 wrote no checksums. Its TFDS sets may be all that an offline machine has.
+        is_trusted = not (check := path.with_suffix(".crc")).exists() and "tfds" in path.parts[-3:]
+        if not is_trusted and check.read_bytes() != _checksum(path):
+            return None
         return np.load(path, mmap_mode="r", allow_pickle=False)
     except (OSError, ValueError, EOFError):
         return None
@@ -58,9 +64,18 @@ def writing(path: Path, shape: tuple[int, ...], dtype: type = np.uint8) -> Itera
         array = np.lib.format.open_memmap(partial, "w+", dtype, shape)
         yield array
         array.flush()
+        path.with_suffix(".crc").write_bytes(_checksum(partial))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _checksum(path: Path) -> bytes:
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(CHUNK_BYTES):
+            total = zlib.crc32(block, total)
+    return total.to_bytes(4)
 
 
 def allocate(shape: tuple[int, ...], cache_dir: str | Path = "") -> np.ndarray:

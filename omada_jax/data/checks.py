@@ -26,10 +26,7 @@ def image_hashes(images: Pixels) -> np.ndarray:
 def class_problems(source: Source) -> Iterator[Problem]:
     """Faults in the classes as the source has them."""
     names = source.class_names
-    counts = {
-        split: np.bincount(part.labels, minlength=len(names))
-        for split, part in source.parts.items()
-    }
+    counts = {split: part.mass(len(names)) for split, part in source.parts.items()}
     taught = [name for name, count in zip(names, counts["train"], strict=True) if count]
     if len(taught) < 2:
         summary = f"The training images are all of one class, {taught[0]!r}."
@@ -61,7 +58,7 @@ def split_problems(source: Source, counts: Mapping[str, np.ndarray]) -> Iterator
     for split in SPLITS[1:]:
         if not counts[split].any():
             summary = f"There are too few images to hold any out as the {split} split."
-            remedy = "Give at least three images of each class."
+            remedy = "Give at least three images of each class, or more groups if there are any."
             yield Problem("error", "too_few_images", summary, remedy)
             continue
         lacking = np.flatnonzero((counts[split] == 0) & (counts["train"] > 0))
@@ -79,23 +76,60 @@ def split_problems(source: Source, counts: Mapping[str, np.ndarray]) -> Iterator
 
 
 def leaks(
-    hashes: Mapping[str, np.ndarray], names: Mapping[str, Sequence[str]]
+    hashes: Mapping[str, np.ndarray],
+    names: Mapping[str, Sequence[str]],
+    copies: Mapping[str, np.ndarray] | None = None,
 ) -> Iterator[Problem]:
-    """Images that two splits share, given each split's hashes and the names of its rows."""
+    """Images that two splits share, given each split's hashes, names and numbers of copies."""
+    remedy = "Copies can flatter the results. Keep each image in one split only."
     for first, second in itertools.combinations(SPLITS, 2):
-        rows = {value: row for row, value in enumerate(hashes[first].tolist())}
-        pairs = [
-            f"{names[second][row]} = {names[first][rows[value]]}"
-            for row, value in enumerate(hashes[second].tolist())
-            if value in rows and value != NO_IMAGE
-        ]
-        if pairs:
-            summary = (
-                f"The {second} split shares {len(pairs):,} of its {len(hashes[second]):,} "
-                f"images with the {first} split:"
-            )
-            remedy = "Copies can flatter the results. Keep each image in one split only."
-            yield Problem("warning", "duplicates", summary, remedy, pairs)
+        same = _shared(hashes[first], hashes[second], NO_IMAGE)
+        near = _shared(copies[first], copies[second]) if copies else {}
+        near = {row: other for row, other in near.items() if row not in same}
+        for kind, found, sign, what in (
+            ("duplicates", same, "=", "images"),
+            ("near_copies", near, "≈", "images, as near copies,"),
+        ):
+            if found:
+                summary = (
+                    f"The {second} split shares {len(found):,} of its {len(hashes[second]):,} "
+                    f"{what} with the {first} split:"
+                )
+                pairs = [f"{names[second][r]} {sign} {names[first][o]}" for r, o in found.items()]
+                yield Problem("warning", kind, summary, remedy, pairs)
+
+
+def group_leaks(groups: Mapping[str, np.ndarray], column: str) -> Iterator[Problem]:
+    for first, second in itertools.combinations(SPLITS, 2):
+        if both := np.intersect1d(groups[first], groups[second]).tolist():
+            summary = f"These values of {column} are in both the {first} and the {second} split:"
+            remedy = "That can flatter the results. Remove the split column to have splits made."
+            yield Problem("warning", "group_leak", summary, remedy, both)
+
+
+def conflicts(source: Source, copies: Mapping[str, np.ndarray]) -> Iterator[Problem]:
+    """One picture under several labels, given the numbers of copies in each of the parts."""
+    numbers = np.concatenate([copies[split] for split in source.parts])
+    labels = np.concatenate([part.labels for part in source.parts.values()])
+    distinct = np.unique(np.stack([numbers, labels]), axis=1)[0]
+    rows = np.flatnonzero(np.isin(numbers, distinct[1:][distinct[1:] == distinct[:-1]]))
+    if len(rows):
+        names, found = (
+            [n for s in source.parts for n in source.names(s)],
+            collections.defaultdict(list),
+        )
+        for row in rows.tolist():
+            found[numbers[row]].append(f"{names[row]} ({source.class_names[labels[row]]})")
+        summary = f"{len(found):,} picture(s) or their copies are in more than one class:"
+        remedy = "Keep one label for each. If a table's rows are votes, set data.soft_labels=true."
+        items = [" = ".join(group) for group in found.values()]
+        yield Problem("warning", "conflicting_labels", summary, remedy, items)
+
+
+def _shared(first: np.ndarray, second: np.ndarray, but: int = -1) -> dict[int, int]:
+    """For each row of `second` whose value is in `first`, a row there."""
+    rows = {value: row for row, value in enumerate(first.tolist()) if value != but}
+    return {row: rows[value] for row, value in enumerate(second.tolist()) if value in rows}
 
 
 def _with_nearest(name: str, others: Sequence[str]) -> str:

@@ -20,6 +20,8 @@ def resolve(settings: Mapping[str, Any]) -> DataSettings:
     for name, value in settings.items():
         if name not in values:
             raise unknown_choice("data setting", name, values)
+        if isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
         values[name] = str(value or "") if isinstance(values[name], str) else value
     config = DataSettings(**values)
     for name in ("train_examples", "test_examples", "split_seed", "image_size"):

@@ -17,11 +17,21 @@ class Split:
     """uint8 NHWC images, int32 labels, and file names if there are any.
 
     The images are an array, a memory map or `LazyImages`, which all index alike.
+
+    Attributes:
+      soft_labels: [images, classes], if the source has them. `labels` are then the likeliest.
+      copies: Numbers that copies and near copies share, across the splits.
+      groups: Each image's value of `data.group_column`.
+      origins: Each image's name in `data.exclude`: its file's, or such as train[7].
     """
 
     images: Any
     labels: np.ndarray
     names: Sequence[str] | None = None
+    soft_labels: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    origins: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", np.asarray(self.labels, np.int32))
@@ -41,6 +51,8 @@ class Split:
         for rows in chunks(content.shape):
             digest.update(np.ascontiguousarray(content[rows]).data)
         digest.update(self.labels.astype("<i4").tobytes())
+        if self.soft_labels is not None:
+            digest.update(self.soft_labels.astype("<f4").tobytes())
         return digest.hexdigest()
 
 

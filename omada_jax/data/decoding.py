@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ import numpy as np
 import PIL
 from tqdm import tqdm
 
-from omada_jax.data import cache, pictures
+from omada_jax.data import cache, files, pictures
 from omada_jax.data.lazy import LazyImages, pixel_hash
 from omada_jax.data.preprocessing import Preprocessing, read_image
 from omada_jax.errors import UserError
@@ -33,11 +32,20 @@ class Files:
 
     @functools.cached_property
     def _state(self) -> str:
-        return _state(self.paths)
+        return files.state(self.paths)
 
     def shapes(self) -> np.ndarray:
         """The height, width and channels of each file, or zeros where it is unreadable."""
         return self._cached("Measuring", None, (3,), np.int32, pictures.measure)
+
+    def extremes(self) -> np.ndarray:
+        """`pictures.extremes` of each file that has more than 8 bits."""
+        deep = Files([path for path in self.paths if pictures.may_be_deep(path)])
+        if not deep.paths:
+            return np.zeros((0, 3), np.float32)
+        deep._folder = self._folder
+        found = deep._cached("Measuring", "depth", (3,), np.float32, pictures.extremes)
+        return found[found[:, 0] > 0]
 
     def decode(self, preprocessing: Preprocessing) -> np.ndarray:
         """A uint8 NHWC memory map of the files, with zeros where one is unreadable."""
@@ -115,7 +123,7 @@ class _Photos:
     pixels: cache.Shelf
 
     def add(self, path: str) -> int:
-        state = int(_state([path])[:16], 16)
+        state = int(files.state([path])[:16], 16)
         if known := self.hashes.get(state):
             return int.from_bytes(known)
         image = read_image(path, self.preprocessing)
@@ -146,16 +154,3 @@ def _read_each(read: Callable[[str], object], paths: Sequence[str]) -> list[obje
 
 class _Incomplete(Exception):
     """Keeps an array with gaps out of the cache, where it would pass for a whole one."""
-
-
-def _state(paths: Sequence[str]) -> str:
-    """A hash that changes when a file is added, removed, moved or rewritten."""
-    digest = hashlib.sha256()
-    for path in paths:
-        try:
-            status = os.stat(path)
-            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        except (OSError, ValueError):
-            stamp = "missing"
-        digest.update(os.fsencode(f"{os.path.abspath(path)}\0{stamp}\0"))
-    return digest.hexdigest()

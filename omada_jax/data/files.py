@@ -1,17 +1,18 @@
 """Finding image files, and passing over what operating systems and editors leave behind."""
 
+import contextlib
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from omada_jax.data.limits import MAX_FOLDER_DEPTH
 from omada_jax.errors import UserError
 
 _SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif"),
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".heic", ".heif", ".hif"),
     *(".tif", ".tiff", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
-# These count as images so that they are reported as unreadable, and not passed over.
-_UNSUPPORTED = (".heic", ".heif")
 _LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "desktop.ini", "thumbs.db"})
 
 
@@ -30,22 +31,69 @@ def list_images(path: str | Path) -> list[Path]:
 
 def is_image(path: str) -> bool:
     """Whether a file's name says that it is an image."""
-    return path.lower().endswith(_SUFFIXES + _UNSUPPORTED)
+    return path.lower().endswith(_SUFFIXES)
 
 
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    """What a folder holds, by name, without hidden files and litter."""
+    """What a folder holds, by name, without hidden files, litter and this package's own output."""
     with os.scandir(folder) as found:
-        kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+        kept = [e for e in found if _is_visible(e) and not (e.is_dir() and _is_output(e.path))]
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def walk(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Every file under a folder. Links are followed, except back to a folder `above`."""
-    if (real := os.path.realpath(folder)) in above:
+def _is_visible(entry: os.DirEntry[str]) -> bool:
+    return not entry.name.startswith(".") and entry.name.lower() not in _LITTER
+
+
+def _is_output(folder: str, depth: int = 3) -> bool:
+    """A run, a comparison or a bundle, or a folder of nothing else."""
+    for marks in (
+        ["config.json", ".lock"],
+        ["config.json", "checkpoints"],
+        ["comparison.json"],
+        ["bundle.json"],
+    ):
+        if all(os.path.exists(os.path.join(folder, mark)) for mark in marks):
+            return True
+    found = False
+    with contextlib.suppress(OSError), os.scandir(folder) as inside:
+        for entry in filter(_is_visible, inside):
+            if is_image(entry.name) or (
+                entry.is_dir() and not (depth and _is_output(entry.path, depth - 1))
+            ):
+                return False
+            found |= entry.is_dir()
+    return found
+
+
+def walk(
+    folder: str | Path, above: tuple[str, ...] = (), loops: list[str] | None = None
+) -> Iterator[str]:
+    """Every file under a folder. Links back to a folder `above` are added to `loops` instead."""
+    real = os.path.realpath(folder)
+    if any(Path(outer).is_relative_to(real) for outer in above):
+        (loops if loops is not None else []).append(os.fspath(folder))
         return
+    if len(above) > MAX_FOLDER_DEPTH:
+        raise UserError(
+            f"{above[0]} has folders nested past the limit of {MAX_FOLDER_DEPTH} deep.\n"
+            "Move the images up, and remove those folders."
+        )
     for entry in entries(folder):
         if entry.is_dir():
-            yield from walk(entry.path, (*above, real))
+            yield from walk(entry.path, (*above, real), loops)
         else:
             yield entry.path
+
+
+def state(paths: Sequence[str]) -> str:
+    """A hash that changes when a file is added, removed, moved or rewritten."""
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            status = os.stat(path)
+            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        except (OSError, ValueError):
+            stamp = "missing"
+        digest.update(os.fsencode(f"{os.path.abspath(path)}\0{stamp}\0"))
+    return digest.hexdigest()

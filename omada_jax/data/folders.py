@@ -9,6 +9,18 @@ from omada_jax.data.source import SPLIT_WORDS, TEST_FIRST, Problem, Source, file
 from omada_jax.errors import UserError
 
 _LAYOUT = "Use FOLDER/CLASS/image.png, or FOLDER/train/CLASS/image.png with val and test optional."
+_CONTAINERS = {
+    "images",
+    "image",
+    "imgs",
+    "img",
+    "photos",
+    "pictures",
+    "data",
+    "set",
+    "files",
+    "jpg",
+}
 
 
 def read(root: Path) -> Source:
@@ -18,6 +30,7 @@ def read(root: Path) -> Source:
         splits = {}
     rows: dict[str, list[tuple[str, str, str]]] = {}
     loose, others, empty = [], [], []
+    loops: list[str] = []
     prefix = len(os.path.join(root, ""))
 
     for split, folder in (splits or {"train": str(root)}).items():
@@ -25,7 +38,7 @@ def read(root: Path) -> Source:
         for entry in files.entries(folder):
             if entry.is_dir():
                 before = len(rows[split])
-                for path in files.walk(entry.path):
+                for path in files.walk(entry.path, (os.path.realpath(folder),), loops):
                     if files.is_image(path):
                         rows[split].append((path, path[prefix:].replace(os.sep, "/"), entry.name))
                     else:
@@ -36,7 +49,11 @@ def read(root: Path) -> Source:
                 loose.append(entry.path)
     for entry in files.entries(root) if splits else ():
         if entry.path not in splits.values():
-            paths = files.walk(entry.path) if entry.is_dir() else [entry.path]
+            paths = (
+                files.walk(entry.path, (os.path.realpath(root),), loops)
+                if entry.is_dir()
+                else [entry.path]
+            )
             loose += filter(files.is_image, paths)
 
     if not rows["train"]:
@@ -49,6 +66,7 @@ def read(root: Path) -> Source:
         ("unlabelled", loose, "images are in no class folder of a split", _LAYOUT),
         ("other_files", others, "files are not named as images", "Convert any that are images."),
         ("empty_folder", empty, "class folders hold no images", "Fill them or remove them."),
+        ("link", loops, "links lead back to a folder that holds them", "Remove the links."),
     )
     problems = [
         Problem("warning", kind, f"These {what}, and are left out:", remedy, items)
@@ -94,16 +112,38 @@ def _split_folders(root: Path) -> dict[str, str]:
     return splits
 
 
+def split_named(name: str) -> str | None:
+    """The split that a folder such as `train` or `test_images` stands for."""
+    words = [word for word in re.findall("[a-z]+", name.lower()) if word not in _CONTAINERS]
+    return SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
+
+
+def has_classes(root: Path) -> bool:
+    """Whether its folders can be classes, and are not just where a table's images lie."""
+    top = _split_folders(root).get("train", root)
+    names = [
+        e.name
+        for e in files.entries(top)
+        if e.is_dir() and any(map(files.is_image, files.walk(e.path, (os.path.realpath(top),))))
+    ]
+    plain = [
+        n
+        for n in names
+        if split_named(n) or set(re.findall("[a-z]+", n.lower()) or "?") <= _CONTAINERS
+    ]
+    return len(names) > 1 and len(plain) < len(names)
+
+
 def _has_folders(folder: str) -> bool:
     return any(entry.is_dir() for entry in files.entries(folder))
 
 
 def _refuse_misplaced_splits(root: Path, rows: list[tuple[str, str, str]]) -> None:
     """Stops layouts that would train on their test images, or learn "test" as a class."""
-    classes = {SPLIT_WORDS.get(label.lower()) for _, _, label in rows}
+    classes = {split_named(label) for _, _, label in rows}
     inner = {SPLIT_WORDS.get(name.split("/")[1].lower()) for _, name, _ in rows}
     if None not in classes or {"train", "test"} <= classes:
-        raise UserError(f"{root} has split folders, but no train folder of classes.\n{_LAYOUT}")
+        raise UserError(f"{root} has split folders, but no train folder of classes.\n{_hint(root)}")
     if "train" in inner and inner & {"validation", "test"}:
         raise UserError(
             f"{root} has its split folders one level too deep.\n"
@@ -112,5 +152,9 @@ def _refuse_misplaced_splits(root: Path, rows: list[tuple[str, str, str]]) -> No
 
 
 def _hint(root: Path) -> str:
-    sets = [e.path for e in files.entries(root) if e.name.lower().endswith((".csv", ".npz"))]
+    sets = [
+        e.path
+        for e in files.entries(root)
+        if e.name.lower().endswith((".csv", ".npz", ".xlsx", ".zip"))
+    ]
     return f"To read {sets[0]}, give that file as the source." if sets else _LAYOUT

@@ -48,6 +48,13 @@ def encode(
     return {name: table[np.searchsorted(found, column)] for name, column in columns.items()}, names
 
 
+def is_soft(labels: np.ndarray) -> bool:
+    """Whether each row holds shares of the classes that add up to one."""
+    if labels.ndim != 2 or labels.shape[1] < 2 or labels.dtype.kind != "f":
+        return False
+    return bool((labels >= 0).all() and np.allclose(labels.sum(axis=1), 1, atol=0.02))
+
+
 def clean_name(name: object) -> str:
     """A class name without outer spaces, and with accents composed, as macOS does not."""
     text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
@@ -61,6 +68,8 @@ def _column(name: str, labels: np.ndarray) -> np.ndarray:
         labels = _without_objects(name, labels)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
+    if is_soft(labels):
+        return labels.argmax(axis=1)
     if labels.ndim == 2 and labels.dtype.kind in "buif":
         one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
         _require(one_hot, name, "is not one-hot. Give each image exactly one class.")

@@ -32,6 +32,13 @@ class LazyImages:
     ndim = 4
 
     @classmethod
+    def of(cls, images: "Pixels", hashes: np.ndarray) -> "LazyImages":
+        if isinstance(images, LazyImages):
+            return images
+        array, (_, height, width, channels) = np.asarray(images), images.shape
+        return cls((height, width, channels), hashes, np.arange(len(array)), array.__getitem__)
+
+    @classmethod
     def joined(cls, parts: Sequence["LazyImages"]) -> "LazyImages":
         hashes = np.concatenate([part.hashes for part in parts])
         places = [(part, row) for part in parts for row in part.rows.tolist()]

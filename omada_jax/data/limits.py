@@ -7,3 +7,7 @@ MAX_SIDE = 518
 MAX_HELD_SIDE = 256
 # Of one file before resizing; just under where Pillow suspects a decompression bomb.
 MAX_FILE_PIXELS = 89_000_000
+MAX_FOLDER_DEPTH = 64
+MAX_TABLE_BYTES = 500 << 20
+# An archive's files, and how many times its own size they may fill, beyond the first 100 MB.
+MAX_ARCHIVE_FILES, MAX_ARCHIVE_GROWTH = 2_000_000, 100

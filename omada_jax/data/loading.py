@@ -1,14 +1,14 @@
 """From a config or from arrays to a checked `Dataset`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from omada_jax.data import readers
-from omada_jax.data.assembly import Framing, assemble, pixels
+from omada_jax.data.assembly import Findings, Framing, assemble, pixels
 from omada_jax.data.config import resolve
 from omada_jax.data.dataset import Dataset, Split
 from omada_jax.data.lazy import LazyImages
@@ -21,14 +21,17 @@ from omada_jax.storage.cells import class_numbers
 logger = logging.getLogger(__name__)
 
 
-def load(config: Mapping[str, Any], framing: Framing | None = None) -> Dataset:
+def load(
+    config: Mapping[str, Any], framing: Framing | None = None, stored: Collection[str] = ()
+) -> Dataset:
     """The data set that the `data` section of a config describes.
 
     Runs the checks of `omada check`: errors raise `UserError`, and warnings are logged and kept.
-    A backbone's `framing` takes the place of the keys for the images' shape.
+    A backbone's `framing` takes the place of the keys for the images' shape. `stored` are
+    fingerprints of training splits that earlier runs saw, perhaps as an older release made them.
     """
     config = resolve(config)
-    return _checked(readers.read(config), config, framing)
+    return _checked(readers.read(config), config, framing, stored)
 
 
 def from_arrays(
@@ -80,11 +83,25 @@ def load_labelled(
     for label in np.unique(labels[numbers[labels] < 0])[:1]:
         raise unknown_choice(f"class in {source.name},", source.class_names[label], class_names)
     parts = [pixels(p.images, to, settings.cache_dir, lazy=True) for p in source.parts.values()]
-    return Split(LazyImages.joined(parts), numbers[labels])
+    soft = None
+    if shares := [p.soft_labels for p in source.parts.values() if p.soft_labels is not None]:
+        soft = np.concatenate(shares) @ (numbers[:, None] == np.arange(len(class_names)))
+    return Split(LazyImages.joined(parts), numbers[labels], soft_labels=soft)
 
 
-def _checked(source: Source, config: DataSettings, framing: Framing | None = None) -> Dataset:
+def _checked(
+    source: Source,
+    config: DataSettings,
+    framing: Framing | None = None,
+    stored: Collection[str] = (),
+) -> Dataset:
+    def is_stored(findings: Findings) -> bool:
+        return bool(findings.dataset and findings.dataset.train.fingerprint() in stored)
+
     findings = assemble(source, config, framing)
+    if stored and not is_stored(findings):
+        former = assemble(source, config, framing, as_before=True)
+        findings = former if is_stored(former) else findings
     if findings.dataset is None:
         errors = [problem.message for problem in findings.problems if problem.severity == "error"]
         raise UserError("\n".join(errors))

@@ -43,7 +43,7 @@ def read_test_images(path: Path) -> np.ndarray:
         key = next(filter(None, keys), held[0] if len(held) == 1 else None)
         if key is None:
             raise _lacks(path, held, "images")
-        return as_images({key: load(key)})[key]
+        return as_images({key: load(key)}, white=None)[key]
 
 
 def _recognise(path: Path, keys: list[str]) -> dict[str, dict[str, str]]:

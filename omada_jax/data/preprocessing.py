@@ -10,6 +10,7 @@ from PIL import Image, ImageColor, ImageOps
 
 from omada_jax.data import cache, pictures
 from omada_jax.data.arrays import as_images
+from omada_jax.data.depth import Depth
 from omada_jax.data.lazy import LazyImages, Pixels, pixel_hash
 from omada_jax.errors import UserError, unknown_choice
 
@@ -25,6 +26,7 @@ class Preprocessing:
     `resize` is "crop" (fill the frame, keep the centre), "pad" (fit inside it) or "stretch".
     `background` is the RGB colour behind transparent pixels and of padding. A crop may first scale
     the shorter side to `shorter_side`, as a backbone's own preprocessing does, and lose a margin.
+    `depth` is the one scale of all files and arrays of more than 8 bits.
     """
 
     height: int
@@ -34,6 +36,7 @@ class Preprocessing:
     background: tuple[int, int, int] = (255, 255, 255)
     shorter_side: int = 0
     filter: str = "bicubic"
+    depth: Depth = Depth()  # noqa: RUF009 (It is a tuple.)
 
     def __post_init__(self) -> None:
         if self.resize not in RESIZE_MODES:
@@ -48,14 +51,15 @@ class Preprocessing:
     def to_dict(self) -> dict[str, Any]:
         """The fields, as JSON can hold them."""
         fields = {**dataclasses.asdict(self), "background": list(self.background)}
-        for name in ("shorter_side", "filter"):  # Programs that read bundles may not know these.
+        for name in ("shorter_side", "filter", "depth"):  # Older readers do not know these.
             if fields[name] == getattr(Preprocessing, name):
                 del fields[name]
-        return fields
+        return fields | ({"depth": self.depth._asdict()} if "depth" in fields else {})
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Preprocessing":
         values: dict[str, Any] = {**fields, "background": tuple(fields["background"])}
+        values["depth"] = Depth(**fields.get("depth", {}))
         return cls(**values)
 
 
@@ -74,14 +78,14 @@ def read_image(path: str | Path, preprocessing: Preprocessing) -> np.ndarray:
     """One file as an upright uint8 HWC array. Raises `UserError` if it cannot be read."""
     # A JPEG decodes faster at a reduced scale; at four times the target, little differs.
     needed = 4 * max(preprocessing.height, preprocessing.width)
-    return _fit(pictures.decode(path, needed), preprocessing)
+    return _fit(pictures.decode(path, needed, preprocessing.depth), preprocessing)
 
 
 def conform(
     images: np.ndarray, preprocessing: Preprocessing, cache_dir: str | Path = ""
 ) -> np.ndarray:
     """A batch of images as uint8 NHWC, each as `read_image` would read it from a PNG file."""
-    images = as_images({"images": images})["images"]
+    images = as_images({"images": images}, preprocessing.depth.white)["images"]
     if images.shape[1:] == preprocessing.shape:
         return images
     conformed = cache.allocate((len(images), *preprocessing.shape), cache_dir)

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from omada_jax.data.arrays import as_images
-from omada_jax.data.labels import encode
+from omada_jax.data.labels import encode, is_soft
 from omada_jax.errors import UserError
 
 SPLITS = ("train", "validation", "test")
@@ -43,11 +43,30 @@ class Problem:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Part:
-    """One of a source's own splits: uint8 NHWC images or the paths of files, and labels."""
+    """One of a source's own splits: NHWC images or the paths of files, and labels.
+
+    `soft_labels` are [images, classes], and `labels` then their likeliest classes.
+    """
 
     images: np.ndarray | list[str]
     labels: np.ndarray
     names: Sequence[str] | None = None
+    soft_labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Part":
+        def of(values: Any) -> Any:
+            if values is None or isinstance(values, np.ndarray):
+                return None if values is None else values[rows]
+            return [values[row] for row in rows.tolist()]
+
+        return Part(*(of(getattr(self, field.name)) for field in dataclasses.fields(self)))
+
+    def mass(self, classes: int) -> np.ndarray:
+        """How many images each class has, counting shares."""
+        if self.soft_labels is None:
+            return np.bincount(self.labels, minlength=classes)
+        return self.soft_labels.sum(axis=0)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -59,6 +78,22 @@ class Source:
     class_names: tuple[str, ...]
     problems: Sequence[Problem] = ()
 
+    def names(self, split: str) -> Sequence[str]:
+        """The files' names, or for arrays such as train[7]."""
+        part = self.parts[split]
+        return part.names or [f"{split}[{row}]" for row in range(len(part.labels))]
+
+
+# A class's name, or each class's share or votes.
+Label = str | Mapping[str, float]
+
+
+class Listed(NamedTuple):
+    path: str
+    name: str
+    label: Label
+    group: str = ""
+
 
 def array_source(
     name: str,
@@ -67,7 +102,7 @@ def array_source(
     class_names: ArrayLike | None = None,
 ) -> Source:
     """A source from named arrays. `keys` gives the names of each split's images and labels."""
-    images = as_images({x: arrays[x] for x, _ in keys.values()})
+    images = as_images({x: arrays[x] for x, _ in keys.values()}, white=None)
     labels, names = encode({y: arrays[y] for _, y in keys.values()}, class_names)
     for x, y in keys.values():
         if len(images[x]) != len(labels[y]):
@@ -76,19 +111,52 @@ def array_source(
                 "Give one label for each image, with the images along the first axis."
             )
     parts = {split: Part(images[x], labels[y]) for split, (x, y) in keys.items() if len(images[x])}
-    return Source(name, parts, names)
+    given = {split: np.asarray(arrays[keys[split][1]]) for split in parts}
+    shares = {
+        split: own if is_soft(own) and own.shape[1] == len(names) else None
+        for split, own in given.items()
+    }
+    return Source(name, _softened(parts, shares, len(names)), names)
 
 
 def file_source(
-    name: str,
-    files: Mapping[str, Sequence[tuple[str, str, str]]],
-    problems: Sequence[Problem] = (),
+    name: str, files: Mapping[str, Sequence[tuple[Any, ...]]], problems: Sequence[Problem] = ()
 ) -> Source:
-    """A source from each split's rows of (path, name to show, class name)."""
-    files = {split: rows for split, rows in files.items() if rows}
-    labels, names = encode({split: [row[2] for row in rows] for split, rows in files.items()})
-    parts = {
-        split: Part([row[0] for row in rows], labels[split], [row[1] for row in rows])
-        for split, rows in files.items()
-    }
-    return Source(name, parts, names, problems)
+    """A source from each split's rows, which have the fields of `Listed`."""
+    listed = {split: [Listed(*row) for row in rows] for split, rows in files.items() if rows}
+    labels = [row.label for rows in listed.values() for row in rows]
+    titles = list({t for label in labels for t in ([label] if isinstance(label, str) else label)})
+    numbers, names = encode({"The labels": titles})
+    number_of = dict(zip(titles, numbers["The labels"].tolist(), strict=True))
+    parts, shares = {}, {}
+    for split, rows in listed.items():
+        soft = shares[split] = _shares([row.label for row in rows], number_of, len(names))
+        hard = [number_of[str(row.label)] for row in rows] if soft is None else soft.argmax(axis=1)
+        groups = np.array([row.group for row in rows]) if rows[0].group else None
+        paths, shown = [row.path for row in rows], [row.name for row in rows]
+        parts[split] = Part(paths, np.array(hard, np.int32), shown, groups=groups)
+    return Source(name, _softened(parts, shares, len(names)), names, problems)
+
+
+def _shares(labels: list[Label], number_of: dict[str, int], classes: int) -> np.ndarray | None:
+    if all(isinstance(label, str) for label in labels):
+        return None
+    shares = np.zeros((len(labels), classes), np.float32)
+    for row, label in enumerate(labels):
+        for title, share in ({label: 1.0} if isinstance(label, str) else label).items():
+            shares[row, number_of[title]] += share
+    return shares
+
+
+def _softened(
+    parts: dict[str, Part], shares: Mapping[str, np.ndarray | None], classes: int
+) -> dict[str, Part]:
+    """If any label is soft, every part gets soft labels."""
+    if all(own is None or (np.count_nonzero(own, axis=1) == 1).all() for own in shares.values()):
+        return parts
+    softened = {}
+    for split, part in parts.items():
+        own = np.eye(classes)[part.labels] if (given := shares[split]) is None else given
+        soft = (own / own.sum(axis=1, keepdims=True)).astype(np.float32)
+        softened[split] = dataclasses.replace(part, soft_labels=soft)
+    return softened

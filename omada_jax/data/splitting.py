@@ -1,4 +1,4 @@
-"""Stratified, repeatable choices of rows."""
+"""Stratified, repeatable choices of rows, and of whole groups of rows."""
 
 import numpy as np
 
@@ -12,6 +12,34 @@ def hold_out(
     """
     order, is_last = _interleave(labels, rng, avoid)
     return _mask(order[~is_last[order]][:count], len(labels))
+
+
+def hold_out_groups(
+    labels: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator, avoid: np.ndarray
+) -> np.ndarray:
+    """As `hold_out`, but about `count` rows, and the rows of a group are all taken or all left."""
+    _, first, of_row, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    members = np.split(np.argsort(of_row, kind="stable"), np.cumsum(sizes)[:-1])
+    # A group stands for its rarest class, which is the one most easily missed.
+    left, whole = np.bincount(labels), np.bincount(labels)
+    rarest = np.array([labels[rows[left[labels[rows]].argmin()]] for rows in members])
+    order, _ = _interleave(rarest, rng, avoid[first])
+    held, taken = np.zeros(len(labels), bool), 0
+    # Groups that are too large are passed over, unless there are no others.
+    for most in (1.25 * count, len(labels) / 2):
+        for group in order.tolist():
+            classes, own = np.unique(labels[members[group]], return_counts=True)
+            after = taken + sizes[group]
+            # A class's first group may go past the count, so that the split lacks no class.
+            is_first = left[rarest[group]] == whole[rarest[group]] and after <= len(labels) / 3
+            if (is_first or (taken < count and after <= most)) and (left[classes] > own).all():
+                held[members[group]], taken = True, after
+                left[classes] -= own
+        if taken:
+            break
+    return held
 
 
 def subsample(labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

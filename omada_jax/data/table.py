@@ -1,150 +1,142 @@
-"""A CSV file of image paths and labels, with an optional split column."""
+"""A table of image files and labels, with optional columns for the split and for a group."""
 
-import csv
-import dataclasses
-import io
-import os
-import re
-import unicodedata
+import collections
+from collections.abc import Mapping
 from pathlib import Path
 
-from omada_jax.data.source import SPLIT_WORDS, TEST_FIRST, Source, file_source
+from omada_jax.data import files
+from omada_jax.data.locating import locate
+from omada_jax.data.sheets import Sheet, read_sheet, word_of
+from omada_jax.data.source import SPLIT_WORDS, TEST_FIRST, Listed, Problem, Source, file_source
+from omada_jax.data.table_labels import LABEL_TITLES, read_labels
 from omada_jax.errors import UserError
-from omada_jax.storage.users_files import DELIMITERS, HEADER_WITHIN, open_text
+from omada_jax.settings import DataSettings
 
-# Header words for each column, with case, spaces and punctuation removed; the best first.
-_HEADERS = {
-    "path": (
-        *("path", "filepath", "imagepath", "imgpath", "file", "filename"),
-        *("imagefile", "imagename", "image", "img", "fname"),
-    ),
-    "label": ("label", "class", "classname", "labelname", "category", "target"),
-    "split": ("split", "set", "subset", "partition"),
-}
-# What R, pandas and spreadsheets write in place of a missing value.
-_MISSING = re.compile(r"|NA|N/A|n/a|NaN|nan|NULL|#N/A|#[A-Z/0]+[!?]")
+# Titles without case, spaces and punctuation; the best first.
+_PATHS = (
+    *("path", "filepath", "imagepath", "imgpath", "file", "filename", "imagefile", "imagename"),
+    *("image", "img", "fname", "imageid", "imgid", "fileid", "photo", "picture", "id", "name"),
+)
+_SPLITS = ("split", "set", "subset", "partition")
+_DEFAULTS = DataSettings()
 
 
-@dataclasses.dataclass(frozen=True)
-class _Row:
-    line: int
-    path: str
-    label: str
-    split: str
-
-
-def read(path: Path) -> Source:
+def read(path: Path, config: DataSettings = _DEFAULTS) -> Source:
     """The files that a table lists, in its order. Paths are relative to the table's folder."""
-    files: dict[str, list[tuple[str, str, str]]] = {}
-    for row in _rows(path, ("path", "label")):
-        if _MISSING.fullmatch(row.label):
-            raise UserError(
-                f"Line {row.line} of {path} has no label for {row.path}, only {row.label!r}.\n"
-                "Fill it in, or remove the row."
-            )
-        # pandas writes whole numbers as 3.0 once a column has had a gap.
-        number = re.fullmatch(r"(-?\d+)(\.0+)?", row.label)
-        label = unicodedata.normalize("NFKC", number[1]) if number else row.label
-        files.setdefault(row.split, []).append((_find(path, row.path), row.path, label))
-    return file_source(path.stem, files)
+    return read_all(path.stem, {"train": path}, config)
+
+
+def read_all(name: str, tables: Mapping[str, Path], config: DataSettings) -> Source:
+    """`tables` are by the split of those rows that name none."""
+    rows: dict[str, list[Listed]] = {}
+    problems: list[Problem] = []
+    for default_split, path in tables.items():
+        sheet, column = _open(path, config)
+        splits, split_column = _splits(sheet, default_split)
+        groups, group_column = _groups(sheet, config)
+        labels = read_labels(sheet, config, {column, split_column, group_column})
+        names = _names(sheet, column)
+        prefix = f"{path.parent.name}/" * (len(tables) > 1)
+        listed = zip(locate(path, names, config.image_dir), names, labels.rows, groups, strict=True)
+        for split, (file, shown, label, group) in zip(splits, listed, strict=True):
+            if label is not None:
+                rows.setdefault(split, []).append(Listed(file, prefix + shown, label, group))
+        problems += labels.problems
+    if not rows:
+        raise UserError(f"No row of {path} has a label.\nFill them in.")
+    if config.soft_labels:
+        rows = {split: _pooled(own) for split, own in rows.items()}
+    return file_source(name, rows, problems)
 
 
 def read_test_images(path: Path) -> list[str]:
     """The files of the test rows if there are any, or else all; labels do not matter."""
-    rows = _rows(path, ("path",))
-    split = min((row.split for row in rows), key=TEST_FIRST.index)
-    return [_find(path, row.path) for row in rows if row.split == split]
+    sheet, column = _open(path, _DEFAULTS, least_columns=1)
+    splits, _ = _splits(sheet, "train")
+    paths, wanted = locate(path, _names(sheet, column), ""), min(splits, key=TEST_FIRST.index)
+    return [file for file, split in zip(paths, splits, strict=True) if split == wanted]
 
 
-def _rows(path: Path, needed: tuple[str, ...]) -> list[_Row]:
-    text = _text(path)
-    delimiter, header_line, header = _find_header(path, text, needed)
-    columns = _columns(header)
-    for column in columns.values():
-        if header.count(header[column]) > 1:
-            raise UserError(f"{path} has two columns named {header[column]!r}.\nRename one.")
-
-    rows = []
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    line = 0
+def lists_images(path: Path, config: DataSettings) -> bool:
+    """Whether a file is a table of images, as far as its first lines tell."""
     try:
-        for cells in reader:
-            start, line = line + 1, reader.line_num
-            cells = [cell.strip() for cell in cells]
-            if start > header_line and any(cells) and _words(cells) != header:
-                rows.append(_row(path, start, cells, columns, len(header)))
-    except csv.Error as error:
-        raise UserError(f"Line {line + 1} of {path}: {error}.\nClose its quotation.") from error
-    if not rows:
-        raise UserError(f"{path} has a header but no rows.\nAdd a row for each image.")
-    return rows
+        return bool(_open(path, config))
+    except UserError:
+        return False
 
 
-def _row(path: Path, line: int, cells: list[str], columns: dict[str, int], width: int) -> _Row:
-    where = f"Line {line} of {path}"
-    if any(cells[width:]):
-        raise UserError(
-            f"{where} has {len(cells)} cells, but the header has {width}.\n"
-            "Put quotation marks around any value that holds the separator."
+def _open(path: Path, config: DataSettings, least_columns: int = 2) -> tuple[Sheet, int]:
+    """The table, and its column of files."""
+    own = word_of(config.path_column)
+    titles = _PATHS if not own or own.isdecimal() else (own,)
+    wanted = {word + end for word in titles for end in ("", "s", "es")}
+
+    def is_header(cells: list[str]) -> bool:
+        is_titled = any(word_of(cell) in wanted for cell in cells)
+        is_wide = sum(map(bool, cells)) >= least_columns
+        return is_titled and is_wide and not any(map(files.is_image, cells))
+
+    def names_labels_too(cells: list[str]) -> bool:
+        # A title above the table may well hold one such word, but hardly two.
+        labels = {*LABEL_TITLES, word_of(config.label_column)} - {""}
+        return is_header(cells) and any(
+            word_of(cell).removesuffix("s") in labels or word_of(cell) in labels for cell in cells
         )
-    values = {
-        role: cells[column] if column < len(cells) else "" for role, column in columns.items()
-    }
-    if any("\n" in value for value in values.values()):
-        raise UserError(f"{where} has a cell that runs over several lines.\nClose its quotation.")
-    if not values["path"]:
-        raise UserError(f"{where} has no path.\nFill it in, or remove the row.")
-    split = SPLIT_WORDS.get(values.get("split", "train").lower())
-    if split is None:
+
+    if not (sheet := read_sheet(path, (names_labels_too, is_header), config.sheet)):
         raise UserError(
-            f"{where} has the split {values['split']!r}.\nUse train, val or test in every row, "
-            "or remove the column to have the splits made."
+            f"{path} has no header that names a path and a label column, and lists no image files."
+            "\nBegin it with the line path,label, or set data.path_column and data.label_column."
         )
-    return _Row(line, values["path"].replace("\\", "/"), values.get("label", ""), split)
+    if config.path_column:
+        return sheet, sheet.named("data.path_column", config.path_column)
+    column = sheet.find(_PATHS) if sheet.has_header else None
+    with_files = [n for n, cell in enumerate(sheet.rows[0][1]) if files.is_image(cell)]
+    is_vague = column is None or word_of(sheet.titles[column]).endswith(("id", "name"))
+    if column not in with_files and with_files and is_vague:
+        column = with_files[0]
+    assert column is not None
+    return sheet, column
 
 
-def _text(path: Path) -> str:
-    try:
-        with open_text(path) as file:
-            return file.read()
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f'Line {line} of {path} is not UTF-8.\nSave it as "CSV UTF-8".') from error
+def _names(sheet: Sheet, column: int) -> list[str]:
+    names = [cell.replace("\\", "/") for cell in sheet.column(column)]
+    if "" in names:
+        raise UserError(
+            f"{sheet.line(names.index(''))} has no path.\nFill it in, or remove the row."
+        )
+    return names
 
 
-def _find_header(path: Path, text: str, needed: tuple[str, ...]) -> tuple[str, int, list[str]]:
-    """The delimiter, line number and words of the first line that names the needed columns."""
-    lines = text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN]
-    for number, line in enumerate(lines, 1):
-        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
-            start = line[: csv.field_size_limit()]
-            header = _words(next(csv.reader([start], delimiter=delimiter, skipinitialspace=True)))
-            if set(needed) <= set(_columns(header)):
-                return delimiter, number, header
-    first = next((line.strip() for line in lines if line.strip()), "")
-    raise UserError(
-        f"{path} has no header that names {' and '.join(f'a {role}' for role in needed)} column; "
-        f"it starts with {first[:80]!r}.\nBegin it with the line: path,label"
-    )
+def _splits(sheet: Sheet, default: str) -> tuple[list[str], int | None]:
+    column = sheet.find(_SPLITS)
+    if not sheet.has_header:
+        columns = range(len(sheet.titles))
+        fits = (n for n in columns if {c.lower() for c in sheet.column(n)} <= set(SPLIT_WORDS))
+        column = next(fits, None)
+    if column is None:
+        return [default] * len(sheet.rows), None
+    cells = sheet.column(column)
+    for row in (row for row, cell in enumerate(cells) if cell.lower() not in SPLIT_WORDS):
+        raise UserError(
+            f"{sheet.line(row)} has the split {cells[row]!r}.\nUse train, val or test in every "
+            "row, or remove the column to have the splits made."
+        )
+    return [SPLIT_WORDS[cell.lower()] for cell in cells], column
 
 
-def _words(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+def _groups(sheet: Sheet, config: DataSettings) -> tuple[list[str], int | None]:
+    if not config.group_column:
+        return [""] * len(sheet.rows), None
+    cells = sheet.column(column := sheet.named("data.group_column", config.group_column))
+    if "" in cells:
+        raise UserError(f"{sheet.line(cells.index(''))} has no {config.group_column}.\nFill it in.")
+    return [cell.casefold().removesuffix(".0") for cell in cells], column
 
 
-def _columns(header: list[str]) -> dict[str, int]:
-    columns = {}
-    for role, words in _HEADERS.items():
-        found = [
-            header.index(w + end) for w in words for end in ("", "s", "es") if w + end in header
-        ]
-        if found:
-            columns[role] = found[0]
-    return columns
-
-
-def _find(table: Path, name: str) -> str:
-    """A row's file. macOS and other systems spell the same accents in different ways."""
-    spellings = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
-    paths = [os.path.join(table.parent, os.path.expanduser(spelling)) for spelling in spellings]
-    return next(filter(os.path.exists, paths), paths[0])
+def _pooled(rows: list[Listed]) -> list[Listed]:
+    """A file that is listed several times has a vote from each row."""
+    votes: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for row in rows:
+        votes[row.path].update([row.label] if isinstance(row.label, str) else row.label)
+    return [row._replace(label=votes.pop(row.path)) for row in rows if row.path in votes]

@@ -15,7 +15,7 @@ from omada_jax.decision.calibrators import Calibrator, log_probabilities
 from omada_jax.decision.drift import Usual, shift_warning
 from omada_jax.decision.promises import Promise
 from omada_jax.errors import UserError
-from omada_jax.evaluation.declared import declared, order_of_classes
+from omada_jax.evaluation.declared import declared, is_one_column, order_of_classes, two_columns
 from omada_jax.evaluation.predictions import Predictions
 from omada_jax.storage import outputs
 from omada_jax.storage.formats import check_format
@@ -99,6 +99,11 @@ class Decision:
 
         `class_names` names their columns, if those may be in another order.
         """
+        given: Any = logits if probs is None else probs
+        # Two bare numbers could be one row as well.
+        if len(self.class_names) == 2 and is_one_column(given) and np.shape(given) != (2,):
+            both = two_columns(given, are_probs=probs is not None)
+            logits, probs = (both, None) if probs is None else (logits, both)
         answers = self.answer(declared("", logits, probs), class_names=class_names)
         if answers.shift:
             _logger.warning("%s", answers.shift)

@@ -13,7 +13,7 @@ FILE = "familiarity.npz"
 MOST_POINTS = 4096
 # The distance is the mean over the nearest in each of this many parts, so no one point decides it.
 _PARTS = 5
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _FAR = 1024, 1e9
 # The share of its own kind that a model turns away: on average, and at worst with few images.
 _TURNED_AWAY, _AT_WORST, _RISK = 0.0125, 0.03, 0.02
 # Added to the variance in each direction of standardised statistics, before they are whitened.
@@ -35,13 +35,18 @@ class Reference:
     whitening: np.ndarray
     points: np.ndarray
     seen: np.ndarray
+    parts: int = _PARTS
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {
+            field.name: np.asarray(getattr(self, field.name)) for field in dataclasses.fields(self)
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Reference":
-        return cls(**{field.name: arrays[field.name] for field in dataclasses.fields(cls)})
+        *fields, parts = (field.name for field in dataclasses.fields(cls))
+        values: dict[str, Any] = {name: arrays[name] for name in fields}
+        return cls(**values, parts=int(arrays[parts]))
 
     def score(self, described: np.ndarray) -> np.ndarray:
         starts = range(0, len(described), _ROWS_AT_ONCE)
@@ -50,31 +55,35 @@ class Reference:
 
     def traced(self, described: Any, xp: Any) -> Any:
         """As `score`, where `xp` is NumPy or `jax.numpy`."""
-        return _familiarity(self._distances(self._placed(described, xp), xp))
+        return self._familiarity(self._distances(self._placed(described, xp), xp))
 
-    def extended(self, described: np.ndarray) -> tuple["Reference", np.ndarray]:
-        """With a sample of these images too, and the score of each without itself."""
-        rng = np.random.default_rng(0)
-        old = rng.permutation(len(self.points))[
-            : max(MOST_POINTS // 2, MOST_POINTS - len(described))
-        ]
-        new = rng.permutation(len(described))[: MOST_POINTS - len(old)]
-        added = self._placed(described[new], np).astype(np.float16)
+    def extended(
+        self, described: np.ndarray, rows: np.ndarray | None = None
+    ) -> tuple["Reference", np.ndarray]:
+        """With a sample of these images or `rows` added, and each one's score without itself."""
+        rng, rows = np.random.default_rng(0), np.arange(len(described)) if rows is None else rows
+        old = rng.permutation(len(self.points))[: max(MOST_POINTS // 2, MOST_POINTS - len(rows))]
+        new = rng.permutation(len(rows))[: MOST_POINTS - len(old)]
+        added = self._placed(described[rows[new]], np).astype(np.float16)
         larger = dataclasses.replace(self, points=np.concatenate([added, self.points[old]]))
-        place, scores = np.full(len(described), -1), []
+        place, scores = np.full(len(rows), -1), []
         place[new] = np.arange(len(new))
-        for start in range(0, len(described), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            distances = larger._distances(larger._placed(described[rows], np), np)
-            distances[place[rows, None] == np.arange(distances.shape[1])] = np.inf
-            scores.append(_familiarity(distances))
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            distances = larger._distances(larger._placed(described[rows[part]], np), np)
+            distances[place[part, None] == np.arange(distances.shape[1])] = _FAR
+            scores.append(larger._familiarity(distances))
         return larger, np.concatenate(scores).astype(np.float64)
+
+    @property
+    def _parts(self) -> int:
+        return max(1, min(self.parts, len(self.points) // 2))
 
     @functools.cached_property
     def _columns(self) -> tuple[np.ndarray, np.ndarray]:
         """The points, in a number that divides into parts, and their squared lengths."""
         count = len(self.points)
-        points = self.points[: count - count % _parts(count)].astype(np.float32)
+        points = self.points[: count - count % self._parts].astype(np.float32)
         return points.T, np.einsum("nd,nd->n", points, points)
 
     def _placed(self, described: Any, xp: Any) -> Any:
@@ -89,19 +98,18 @@ class Reference:
         own = (placed * placed).sum(axis=1, keepdims=True)
         return xp.maximum(own + lengths - 2 * (placed @ columns), 0)
 
-
-def _parts(points: int) -> int:
-    return max(1, min(_PARTS, points // 2))
-
-
-def _familiarity(distances: Any) -> Any:
-    rows, points = distances.shape
-    parts = distances.reshape(rows, _parts(points), points // _parts(points))
-    return 1 / (1 + parts.min(axis=2).mean(axis=1))
+    def _familiarity(self, distances: Any) -> Any:
+        rows, points = distances.shape
+        parts = distances.reshape(rows, self._parts, points // self._parts)
+        return 1 / (1 + parts.min(axis=2).mean(axis=1))
 
 
 def fit(
-    described: np.ndarray, groups: Sequence[int], seen: np.ndarray | None = None
+    described: np.ndarray,
+    groups: Sequence[int],
+    seen: np.ndarray | None = None,
+    rows: np.ndarray | None = None,
+    parts: int = _PARTS,
 ) -> tuple[Reference, np.ndarray]:
     """From the descriptors of distinct images. Also gives the score of each without itself."""
     centre, whitening = np.zeros(0, np.float32), np.zeros((0, 0), np.float32)
@@ -114,7 +122,9 @@ def fit(
         whitening = (directions / scales).astype(np.float32)
     none = np.zeros((0, described.shape[1]), np.float16)
     seen = np.zeros(0, np.uint64) if seen is None else np.unique(seen)
-    return Reference(np.array(groups, np.int64), centre, whitening, none, seen).extended(described)
+    return Reference(np.array(groups, np.int64), centre, whitening, none, seen, parts).extended(
+        described, rows
+    )
 
 
 def familiar_from(usual: np.ndarray) -> float:

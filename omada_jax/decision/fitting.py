@@ -16,6 +16,7 @@ from omada_jax.decision.familiarity import familiar_from
 from omada_jax.decision.promises import Promise
 from omada_jax.decision.request import MissRates, Request, make_request
 from omada_jax.evaluation.declared import declared, names_of_classes
+from omada_jax.evaluation.doubts import doubts
 
 # The bounds are exact for rows that chose nothing else. These rows also choose the calibrator, and
 # in a run the model, so they spend only this share of the risk.
@@ -57,8 +58,8 @@ def calibrate(
         costs=costs,
         calibrator=calibrator,
     )
-    decision = fit(calibrators.log_probabilities(held_out), held_out.require_labels(), request)
-    for warning in decision.warnings:
+    decision = fit(calibrators.log_probabilities(held_out), held_out.drawn_labels(), request)
+    for warning in [*doubts(held_out, "held-out"), *decision.warnings]:
         _logger.warning("%s", warning)
     return decision
 
@@ -103,6 +104,17 @@ def fit(
         bound = bounds.highest_mean(paid, table.min(), table.max(), _RISK_SPENT * request.risk)
         promises.append(Promise("cost", float(bound), request.risk, len(labels)))
     return dataclasses.replace(decision, promises=tuple(promises))
+
+
+def threshold_alone(confidence: np.ndarray, correct: np.ndarray, target_error: float) -> Decision:
+    """For confidences as they are. Its one class stands for whatever was answered."""
+    request = Request(("answer",), target_error)
+    plain = calibrators.Calibrator("none", np.ones(1), np.zeros(1))
+    decision = Decision(request.class_names, plain, usual={"confident": Usual.of(confidence)})
+    least, promise = _threshold(
+        decision.on_calibrated(confidence[:, None], None), 1 - correct, request
+    )
+    return dataclasses.replace(decision, accept_from=least, promises=(promise,))
 
 
 def costs_paid(table: np.ndarray, answers: Answers, labels: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft, optimize
 
 from omada_jax.errors import UserError
+from omada_jax.evaluation.predictions import row_blocks
 
 __all__ = [
     "CalibrationErrors",
@@ -54,26 +55,49 @@ class CalibrationErrors:
     Binning does not depend on the labels, so the noise floor pays for it once.
     """
 
-    def __init__(self, probs: np.ndarray, predicted: np.ndarray, bins: int) -> None:
-        rows, classes = probs.shape
-        self._rows = np.arange(rows)
+    def __init__(
+        self,
+        probs: np.ndarray,
+        predicted: np.ndarray,
+        bins: int,
+        confidence: np.ndarray | None = None,
+    ) -> None:
+        self._probs, self._bins = probs, bins
+        self._rows = np.arange(len(probs))
         self._predicted = predicted
-        self._confidence = probs[self._rows, predicted]
+        self._confidence = probs[self._rows, predicted] if confidence is None else confidence
         self._by_width = equal_width_bins(self._confidence, bins)
         self._by_mass = equal_mass_bins(self._confidence, bins)
-        self._class_bin = equal_width_bins(probs, bins) + bins * np.arange(classes)
-        self._expected = np.bincount(self._class_bin.ravel(), probs.ravel())
+        self._expected = self._by_class_and_bin(probs)
         position = np.clip(self._confidence * _GRID - 0.5, 0, _GRID - 1)
         self._cell = np.minimum(position.astype(np.intp), _GRID - 2)
         self._share_above = position - self._cell
 
+    def _by_class_and_bin(self, weights: np.ndarray) -> np.ndarray:
+        size, total = self._bins * self._probs.shape[1], np.zeros(1)
+        for rows in row_blocks(*self._probs.shape):
+            cells = self._cells(self._probs[rows], np.arange(self._probs.shape[1]))
+            total = total + np.bincount(cells.ravel(), weights[rows].ravel(), size)
+        return total
+
+    def _cells(self, probs: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return equal_width_bins(probs, self._bins) + self._bins * classes
+
     def __call__(self, labels: np.ndarray) -> dict[str, float]:
-        residuals = (self._predicted == labels) - self._confidence
-        observed = np.bincount(self._class_bin[self._rows, labels], minlength=len(self._expected))
+        """`labels` are classes [rows], or soft [rows, classes]."""
+        if labels.ndim == 2:
+            correct, observed = labels[self._rows, self._predicted], self._by_class_and_bin(labels)
+        else:
+            cells = self._cells(self._probs[self._rows, labels], labels)
+            correct, observed = (
+                self._predicted == labels,
+                np.bincount(cells, None, len(self._expected)),
+            )
+        residuals = correct - self._confidence
         return {
             "ece": binned_error(self._by_width, residuals),
             "ace": binned_error(self._by_mass, residuals),
-            "classwise_ece": float(np.abs(observed - self._expected).sum() / self._class_bin.size),
+            "classwise_ece": float(np.abs(observed - self._expected).sum() / self._probs.size),
             "smooth_ece": self._smooth(residuals),
         }
 

@@ -13,6 +13,9 @@ RowNamer = Callable[[int], str]
 
 # Wide enough for half precision, and for probabilities printed to three decimals.
 SUM_TOLERANCE = 0.01
+# Past this many scores, float32 is kept as it is, and rows are worked on a block at a time.
+LARGE = 1 << 22
+_MOST_ROUNDING = 0.25
 
 
 def row_number(row: int) -> str:
@@ -21,7 +24,7 @@ def row_number(row: int) -> str:
 
 
 def checked_logits(logits: ArrayLike, where: RowNamer = row_number) -> np.ndarray:
-    """Float64 logits [members, rows, classes]. Minus infinity stands for probability zero."""
+    """Logits [members, rows, classes]. Minus infinity stands for probability zero."""
     values = _members_rows_classes(logits, "logits")
     if not np.isfinite(values).all():
         remedy = "Check that the model has not diverged or overflowed, or remove such rows."
@@ -31,7 +34,7 @@ def checked_logits(logits: ArrayLike, where: RowNamer = row_number) -> np.ndarra
 
 
 def checked_probs(probs: ArrayLike, where: RowNamer = row_number) -> np.ndarray:
-    """Float64 probabilities [members, rows, classes], exactly as given."""
+    """Probabilities [members, rows, classes], exactly as given. Rounding may have moved a sum."""
     values = _members_rows_classes(probs, "probs")
     remedy = "Check that the model has not diverged, or remove such rows."
     _refuse(np.isnan(values).any(-1), where, "The probabilities hold NaN", remedy)
@@ -41,16 +44,37 @@ def checked_probs(probs: ArrayLike, where: RowNamer = row_number) -> np.ndarray:
         "A probability lies outside 0 to 1",
         "Declare logits and log-probabilities as logits; divide percentages by 100.",
     )
-    sums = values.sum(-1)
+    sums = values.sum(-1, dtype=np.float64)
     off = np.abs(sums - 1) > SUM_TOLERANCE + 1e-9
-    if off.any():
+    if off.any() and (off := off & ~_explained_by_rounding(values, sums)).any():
         _refuse(
             off,
             where,
             f"The probabilities sum to {sums[off][0]:.6g}, not 1,",
             "Give every class's probability, with enough decimals; declare logits as logits.",
         )
-    return np.minimum(values, 1.0)
+    return np.minimum(values, 1.0) if values.max() > 1 else values
+
+
+def _explained_by_rounding(values: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Each value may be half a step of its last decimal out, but a zero cannot be too high."""
+    sample = values[:, :: max(1, values.size // LARGE)]
+    for step in (0.1, 0.01, 0.001, 0.0001):
+        if np.abs(sample - step * np.rint(sample / step)).max() < 1e-7:
+            roundable = np.where(sums > 1, np.count_nonzero(values, axis=-1), values.shape[-1])
+            return np.abs(sums - 1) < np.minimum(roundable * step / 2, _MOST_ROUNDING) - 1e-6
+    return np.zeros(sums.shape, bool)
+
+
+def checked_soft_labels(soft_labels: ArrayLike, rows: int, classes: int) -> np.ndarray:
+    """Shares [rows, classes] that add up to one."""
+    values = _numbers(soft_labels, "soft labels", "Give each class's share.")
+    if values.shape != (rows, classes):
+        raise UserError(f"The soft labels have shape {values.shape}, not {(rows, classes)}.")
+    sums = values.sum(-1, keepdims=True)
+    bad = ~((values >= 0).all(-1) & (np.abs(sums[:, 0] - 1) <= 0.05))
+    _refuse(bad, row_number, "The soft labels do not add up to 1", "Divide votes by their sum.")
+    return values / sums
 
 
 def checked_labels(
@@ -62,7 +86,12 @@ def checked_labels(
         values = values[:, 0]
     elif values.shape == (rows, classes):
         one_hot = ((values == 0) | (values == 1)).all(-1) & (values.sum(-1) == 1)
-        _refuse(~one_hot, where, "The labels are not one-hot", "Give one class number a row.")
+        _refuse(
+            ~one_hot,
+            where,
+            "The labels are not one-hot",
+            "Give one class number a row, or give these as soft_labels.",
+        )
         values = values.argmax(-1)
     if values.shape != (rows,):
         raise UserError(
@@ -88,7 +117,8 @@ def _numbers(given: ArrayLike, name: str, remedy: str) -> np.ndarray:
         values = np.asarray(given)
         if values.dtype.kind == "c":
             raise TypeError("they are complex")
-        return values.astype(np.float64, copy=False)
+        is_large = values.size > LARGE and values.dtype.itemsize <= 4
+        return values.astype(np.float32 if is_large else np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise UserError(f"The {name} are not an array of numbers ({error}). {remedy}") from None
 

@@ -12,9 +12,16 @@ Kind = Literal["logits", "probs"]
 
 # In order of preference, since a file with `true_label` may use `label` for the prediction.
 _LABELS = (
-    *("true_label", "true_class", "y_true", "ground_truth", "truth", "actual"),
+    *(_TRUTHS := ("true_label", "true_class", "y_true", "ground_truth", "truth", "actual")),
     *("label", "labels", "target", "class", "y"),
 )
+_LONE: dict[Kind, tuple[str, ...]] = {
+    "logits": ("logit", "logits"),
+    "probs": ("prob", "probs", "proba", "probability", "p", "y_prob", "y_proba"),
+}
+_SOFT = re.compile(r"soft[ _.:](.+)", re.I | re.S)
+# One separator at most, since a class may be called -1.
+_AFTER_PREFIX = r"(?: +- +|[_.:] *| +|-|(?=\d))(.+)"
 _NAMES = ("file", "filename", "file_name", "path", "image", "image_id", "id", "name")
 _NOT_SCORES = {
     *_LABELS,
@@ -23,19 +30,25 @@ _NOT_SCORES = {
     *("pred", "predicted", "prediction", "predicted_label", "predicted_class", "y_pred"),
 }
 _PREFIXES: dict[Kind, re.Pattern[str]] = {
-    "logits": re.compile(r"logits?(?:[ _.:-]+|(?=\d))(.+)", re.I | re.S),
-    "probs": re.compile(r"(?:probability|prob[as]?|p)(?:[ _.:-]+|(?=\d))(.+)", re.I | re.S),
+    "logits": re.compile(f"logits?{_AFTER_PREFIX}", re.I | re.S),
+    "probs": re.compile(f"(?:probability|prob[as]?|p){_AFTER_PREFIX}", re.I | re.S),
 }
 
 
 class Columns(NamedTuple):
-    """Positions in a row. `scores` and `class_names` are in the classes' order."""
+    """Positions in a row. `scores` and `class_names` are in the classes' order.
+
+    `rivals` might hold the labels too, and `soft` are each class's soft label, by its name.
+    """
 
     kind: Kind
     scores: list[int]
     class_names: list[str]
     label: int | None
     name: int | None
+    rivals: tuple[int, ...] = ()
+    soft: tuple[tuple[str, int], ...] = ()
+    titles: tuple[str, ...] = ()
 
 
 def plain(title: str) -> str:
@@ -44,10 +57,12 @@ def plain(title: str) -> str:
 
 
 def looks_like_header(cells: Sequence[str], label_column: str | None) -> bool:
-    """Whether these cells name a label and two more columns, or two columns of scores."""
+    """Whether these cells name a label and two more columns, or columns of scores."""
     wanted = _LABELS if label_column is None else (plain(label_column),)
     if sum(map(bool, cells)) >= 3 and any(plain(cell) in wanted for cell in cells):
         return True
+    if sum(map(bool, cells)) >= 2 and any(_lone(cells, kind) for kind in _LONE):
+        return any(plain(cell) in (*wanted, *_NAMES) for cell in cells)
     return any(len(_prefixed(cells, kind)) >= 2 for kind in _PREFIXES)
 
 
@@ -56,13 +71,29 @@ def find_columns(
 ) -> Columns:
     """The roles of the columns. The kind of score is declared by prefixes or by `kind`."""
     titles = [plain(cell) for cell in header]
-    label = _label(header, titles, label_column) if labelled else None
+    soft = tuple((m[1], n) for n, cell in enumerate(header) if (m := _SOFT.fullmatch(cell)))
+    is_soft_alone = len(soft) > 1 and not label_column and not set(titles) & set(_LABELS)
+    label = _label(header, titles, label_column) if labelled and not is_soft_alone else None
+    rivals: tuple[int, ...] = ()
+    if label is not None and label_column is None:
+        alike = _TRUTHS if titles[label] in _TRUTHS else _LABELS
+        rivals = tuple(n for n, title in enumerate(titles) if title in alike and n != label)
     if "member" in titles:
         raise UserError(
             "A CSV holds one model, but this one has a 'member' column. Save an ensemble as an "
             ".npz, with scores as [members, rows, classes]."
         )
     declared = {each: found for each in _PREFIXES if len(found := _prefixed(header, each)) >= 2}
+    if not declared:
+        skipped = _NOT_SCORES | {plain(label_column or "")}
+        bare = [
+            (header[i], i)
+            for i, title in enumerate(titles)
+            if title not in skipped and i not in dict(soft).values()
+        ]
+        lone = {each: found for each in _LONE if (found := _lone(header, each))}
+        # Beside --kind, two other columns are classes, and a lone one is a figure about them.
+        declared = {} if kind and len(bare) - len(lone) >= 2 else lone
     if declared:
         kind = kind or next(iter(declared))
         if kind not in declared:
@@ -75,8 +106,7 @@ def find_columns(
             f"--kind probs.\nColumns: {_listed(header)}"
         )
     else:
-        skipped = _NOT_SCORES | {plain(label_column or "")}
-        classes = [(header[i], i) for i, title in enumerate(titles) if title not in skipped]
+        classes = [("", bare[0][1])] if len(bare) == 1 else bare
     classes = _in_class_order(classes)
     return Columns(
         kind=kind,
@@ -84,6 +114,9 @@ def find_columns(
         class_names=[name for name, _ in classes],
         label=label,
         name=next((titles.index(title) for title in _NAMES if title in titles), None),
+        rivals=rivals,
+        soft=soft if labelled and len(soft) > 1 else (),
+        titles=tuple(header),
     )
 
 
@@ -115,12 +148,20 @@ def _prefixed(header: Sequence[str], kind: Kind) -> list[tuple[str, int]]:
     return [(match[1], position) for position, match in enumerate(matches) if match]
 
 
+def _lone(header: Sequence[str], kind: Kind) -> list[tuple[str, int]]:
+    """The one column that scores the second of two classes, with its name if it has one."""
+    found = [("", n) for n, cell in enumerate(header) if plain(cell) in _LONE[kind]]
+    found = found or _prefixed(header, kind)
+    return found if len(found) == 1 else []
+
+
 def _in_class_order(classes: list[tuple[str, int]]) -> list[tuple[str, int]]:
-    if len(classes) < 2:
-        raise UserError("There are fewer than two columns of scores. Give one for every class.")
+    if not classes:
+        raise UserError("There are no columns of scores. Give one for every class.")
     # Numbered columns may have been sorted as text: 0, 1, 10, 11, 2.
-    if all(name.isdecimal() for name, _ in classes):
-        classes = sorted(classes, key=lambda pair: int(pair[0]))
+    numbered = sorted((p for p in classes if p[0].isdecimal()), key=lambda pair: int(pair[0]))
+    if len(numbered) >= max(2, len(classes) / 2):
+        classes = numbered + [pair for pair in classes if not pair[0].isdecimal()]
     seen = set()
     for name, _ in classes:
         if name in seen:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ class Table(NamedTuple):
     labels: list[str]
     names: list[str]
     lines: Sequence[int]
+    soft_labels: np.ndarray | None = None
 
 
 def read_table(path: Path, kind: Kind | None, label_column: str | None, labelled: bool) -> Table:
@@ -83,7 +85,9 @@ def _rows(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[tuple[
 def _table(rows: Iterator[tuple[int, list[str]]], header: list[str], columns: Columns) -> Table:
     scores, lines = array("d"), array("q")
     labels, names = [], []
-    needed = 1 + max(*columns.scores, columns.label or 0, columns.name or 0)
+    numeric = [*columns.scores, *(position for _, position in columns.soft)]
+    rivals: list[dict[tuple[str, str], int]] = [{} for _ in columns.rivals]
+    needed = 1 + max(*numeric, *columns.rivals, columns.label or 0, columns.name or 0)
     for line, cells in rows:
         if len(cells) < needed or any(map(str.strip, cells[len(header) :])):
             raise UserError(
@@ -91,19 +95,45 @@ def _table(rows: Iterator[tuple[int, list[str]]], header: list[str], columns: Co
                 "notes below the table, and quote text that contains the separator."
             )
         try:
-            scores.extend([float(cells[position]) for position in columns.scores])
+            scores.extend([float(cells[position]) for position in numeric])
         except ValueError:
             if [cell.strip() for cell in cells] == header:
                 continue  # Files joined end to end repeat their header.
-            scores.extend([_score(cells[i], header[i], line) for i in columns.scores])
+            scores.extend([_score(cells[i], header[i], line) for i in numeric])
         lines.append(line)
         if columns.label is not None:
-            labels.append(cells[columns.label].strip())
+            labels.append(sys.intern(cells[columns.label].strip()))
+            for pairs, position in zip(rivals, columns.rivals, strict=True):
+                pairs.setdefault((labels[-1], cells[position].strip()), line)
         if columns.name is not None:
             names.append(cells[columns.name].strip())
     if not lines:
         raise UserError("It has a header but no rows. Add one row for each prediction.")
-    return Table(columns, np.frombuffer(scores).reshape(len(lines), -1), labels, names, lines)
+    for pairs, position in zip(rivals, columns.rivals, strict=True):
+        _require_agreement(pairs, header[columns.label or 0], header[position])
+    values, count = np.frombuffer(scores).reshape(len(lines), -1), len(columns.scores)
+    return Table(columns, values[:, :count], labels, names, lines, values[:, count:])
+
+
+def _require_agreement(pairs: dict[tuple[str, str], int], first: str, second: str) -> None:
+    """Names and numbers of the same classes agree, if each has one partner."""
+    own, others = ({pair[side] for pair in pairs} for side in (0, 1))
+    differing = [
+        (line, pair) for pair, line in pairs.items() if pair[0].casefold() != pair[1].casefold()
+    ]
+    is_recoding = len(own) == len(others) == len(pairs) and not own & others
+    if (
+        differing
+        and not is_recoding
+        and not all(
+            is_number(a) and is_number(b) and number_in(a) == number_in(b)
+            for _, (a, b) in differing
+        )
+    ):
+        raise UserError(
+            f"The columns {first!r} and {second!r} could both hold the true class, and they "
+            f"disagree, first in line {differing[0][0]}. Name the true one with --label-column."
+        )
 
 
 def _score(cell: str, title: str, line: int) -> float:

@@ -18,6 +18,7 @@ def declared(
     probs: ArrayLike | None,
     labels: ArrayLike | None = None,
     class_names: Sequence[str] | None = None,
+    soft_labels: ArrayLike | None = None,
 ) -> Predictions:
     """`prefix` is that of the arguments' names. With `class_names`, labels may be names."""
     if (logits is None) == (probs is None):
@@ -26,11 +27,33 @@ def declared(
         if class_names is not None and labels is not None:
             labels = _numbers_or_names(labels, class_names)
         scores: Any = logits if probs is None else probs
-        made = (Predictions if probs is None else Predictions.from_probs)(scores, labels)
+        if labels is not None and is_one_column(scores) and np.shape(labels)[:1] == (len(scores),):
+            scores = two_columns(scores, are_probs=probs is not None)
+        build = Predictions if probs is None else Predictions.from_probs
+        made = build(scores, labels, soft_labels=soft_labels)
         names_of_classes(class_names, made.classes)
     except UserError as error:
         raise UserError(f"In the {prefix[:-1]} data: {error}" if prefix else str(error)) from None
     return made
+
+
+def is_one_column(scores: Any) -> bool:
+    try:
+        return (
+            np.ndim(scores) > 0
+            and np.shape(scores)[1:] in ((), (1,))
+            and np.asarray(scores).dtype.kind in "biuf"
+        )
+    except ValueError:  # Rows of unequal length, which are refused later.
+        return False
+
+
+def two_columns(scores: Any, are_probs: bool) -> np.ndarray:
+    """From the scores of the second of two classes."""
+    second = np.asarray(scores, np.float64).reshape(-1)
+    if are_probs:
+        return np.column_stack([1 - second, second])
+    return np.column_stack([np.minimum(-second, 0), np.minimum(second, 0)])
 
 
 def names_of_classes(class_names: Sequence[str] | None, classes: int) -> list[str]:
@@ -66,7 +89,11 @@ def order_of_classes(
             return slice(None)
         if sorted(found := class_numbers(names, wanted)) == list(range(classes)):
             return np.argsort(found)
-        if list(wanted) == places:
+        # A lone column of scores names only the second of its two classes.
+        is_lone = (
+            classes == 2 and names[1] == wanted[1] and f"not {names[1]}" in (names[0], wanted[0])
+        )
+        if list(wanted) == places or is_lone:
             return slice(None)
     raise UserError(
         f"These scores are for {classes} classes{f' ({listed(names)})' if names else ''}, and the "

@@ -20,7 +20,10 @@ def measure(predictions: Predictions, bins: int = 15, temperature: float = 1.0) 
 
 def measure_outcomes(outcomes: Outcomes, bins: int) -> dict[str, float]:
     """As `measure`, for rows that are already pooled and scaled."""
-    errors = CalibrationErrors(outcomes.probs, outcomes.predicted, bins)(outcomes.labels)
+    labels = outcomes.labels if outcomes.soft_labels is None else outcomes.soft_labels
+    errors = CalibrationErrors(outcomes.probs, outcomes.predicted, bins, outcomes.confidence)(
+        labels
+    )
     accuracy = float(outcomes.correct.mean())
     confidence = float(outcomes.confidence.mean())
     aurc = float(risk_curve(outcomes.confidence, outcomes.correct).mean())

@@ -1,17 +1,22 @@
 """Logits and labels: all that metrics, temperature scaling and plots know of a model."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from omada_jax.errors import UserError
 from omada_jax.evaluation.checks import (
+    LARGE,
+    SUM_TOLERANCE,
     RowNamer,
     checked_labels,
     checked_logits,
     checked_probs,
+    checked_soft_labels,
     row_number,
 )
 
@@ -21,21 +26,39 @@ __all__ = ["Predictions"]
 class Predictions:
     """Logits [members, rows, classes] and, unless the data has none, labels [rows].
 
-    Logits [rows, classes] are an ensemble of one. `where` names a row in error messages.
+    Logits [rows, classes] are an ensemble of one. `where` names a row in error messages. With
+    `soft_labels` [rows, classes], a metric is its mean over a label drawn from each row's shares.
 
     >>> Predictions([[[0.0, 0.0]], [[np.log(3), 0.0]]], [0]).pooled()
     array([[0.625, 0.375]])
     """
 
+    labels: np.ndarray | None
+    soft_labels: np.ndarray | None
+
     def __init__(
-        self, logits: ArrayLike, labels: ArrayLike | None = None, *, where: RowNamer = row_number
+        self,
+        logits: ArrayLike,
+        labels: ArrayLike | None = None,
+        *,
+        where: RowNamer = row_number,
+        soft_labels: ArrayLike | None = None,
     ) -> None:
         self.logits = checked_logits(logits, where)
-        self.members, self.rows, self.classes = self.logits.shape
-        self.labels = (
-            None if labels is None else checked_labels(labels, self.rows, self.classes, where)
-        )
         self._given_probs: np.ndarray | None = None
+        self._label(self.logits.shape, labels, soft_labels, where)
+
+    def _label(
+        self, shape: tuple[int, ...], labels: Any, soft_labels: Any, where: RowNamer
+    ) -> None:
+        self.members, self.rows, self.classes = shape
+        self.notes: list[str] = []
+        self.soft_labels = self.labels = None
+        if soft_labels is not None:
+            self.soft_labels = checked_soft_labels(soft_labels, self.rows, self.classes)
+            labels = self.soft_labels.argmax(-1) if labels is None else labels
+        if labels is not None:
+            self.labels = checked_labels(labels, self.rows, self.classes, where)
 
     def __repr__(self) -> str:
         probs, members = self.pooled(), f", {self.members} members" * (self.members > 1)
@@ -46,20 +69,72 @@ class Predictions:
 
     @classmethod
     def from_probs(
-        cls, probs: ArrayLike, labels: ArrayLike | None = None, *, where: RowNamer = row_number
+        cls,
+        probs: ArrayLike,
+        labels: ArrayLike | None = None,
+        *,
+        where: RowNamer = row_number,
+        soft_labels: ArrayLike | None = None,
     ) -> "Predictions":
         """Predictions from probabilities, which are kept as given so that ties stay ties."""
-        values = checked_probs(probs, where)
+        made, values = cls.__new__(cls), checked_probs(probs, where)
+        made._label(values.shape, labels, soft_labels, where)
+        sums = values.sum(-1, keepdims=True, dtype=np.float64)
+        if abs(worst := sums.flat[np.abs(sums - 1).argmax()] - 1) > SUM_TOLERANCE + 1e-9:
+            values = values / sums.astype(values.dtype)
+            made.notes.append(
+                f"a row of probabilities sums to {1 + worst:.4g}. Rounding explains that, so each "
+                "row is normalised. More decimals would give truer figures."
+            )
+        made._given_probs = values
+        return made
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        """Reached only for probabilities, since logits are set from the start."""
+        assert self._given_probs is not None
         with np.errstate(divide="ignore"):
-            predictions = cls(np.log(values), labels, where=where)
-        predictions._given_probs = values
-        return predictions
+            return np.log(self._given_probs)
+
+    @property
+    def are_probs(self) -> bool:
+        return self._given_probs is not None
 
     def member(self, index: int) -> "Predictions":
         """One member's predictions, alone."""
-        if self._given_probs is not None:
-            return Predictions.from_probs(self._given_probs[index], self.labels)
-        return Predictions(self.logits[index], self.labels)
+        return self.take(slice(None), slice(index, index + 1 or None))
+
+    def take(self, rows: slice | np.ndarray, members: slice = slice(None)) -> "Predictions":
+        taken = Predictions.__new__(Predictions)
+        scores = (self.logits if self._given_probs is None else self._given_probs)[members][:, rows]
+        taken._given_probs = scores if self.are_probs else None
+        if not self.are_probs:
+            taken.logits = scores
+        taken._label(scores.shape, None, None, row_number)
+        taken.labels = None if self.labels is None else self.labels[rows]
+        taken.soft_labels = None if self.soft_labels is None else self.soft_labels[rows]
+        return taken
+
+    def blocks(self) -> Iterator["Predictions"]:
+        """All the rows, so few at a time that float64 copies of their scores are small."""
+        parts = row_blocks(self.rows, self.classes)
+        return iter([self]) if len(parts) == 1 else map(self.take, parts)
+
+    @cached_property
+    def answers(self) -> np.ndarray:
+        """The likeliest class. A tie goes to the first."""
+        return np.concatenate([block.pooled().argmax(-1) for block in self.blocks()])
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return np.concatenate([block.pooled().max(-1) for block in self.blocks()])
+
+    def drawn_labels(self) -> np.ndarray:
+        """The labels. Of soft ones, a draw from each: what one rater might have said."""
+        if self.soft_labels is None:
+            return self.require_labels()
+        draws = np.random.default_rng([self.rows, 0x50F7]).random((self.rows, 1))
+        return np.minimum((self.soft_labels.cumsum(-1) <= draws).sum(-1), self.classes - 1)
 
     def pooled(self, temperature: float = 1.0) -> np.ndarray:
         """The mean of the members' probabilities [rows, classes], scaled after pooling."""
@@ -83,7 +158,7 @@ class Predictions:
     @cached_property
     def _pooled(self) -> np.ndarray:
         if self._given_probs is not None:
-            return _frozen(self._given_probs.mean(0))
+            return _frozen(self._given_probs.mean(0, dtype=np.float64))
         total = _softmax(self.logits[0])
         for logits in self.logits[1:]:
             total += _softmax(logits)
@@ -100,13 +175,22 @@ class Predictions:
         return _frozen(total - math.log(self.members))
 
 
+def row_blocks(rows: int, classes: int) -> list[slice]:
+    step = rows if rows * classes <= LARGE else max(1, LARGE // 4 // classes)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def _shifted(logits: np.ndarray) -> np.ndarray:
+    return np.subtract(logits, logits.max(-1, keepdims=True), dtype=np.float64)
+
+
 def _softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    weights = np.exp(_shifted(logits))
     return weights / _total(weights)
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
-    shifted = logits - logits.max(-1, keepdims=True)
+    shifted = _shifted(logits)
     return shifted - np.log(_total(np.exp(shifted)))
 
 

@@ -25,8 +25,7 @@ def risk_curve(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
 
 def ideal_risk_curve(correct: np.ndarray) -> np.ndarray:
     """The risk curve if every right answer ranked above every wrong one."""
-    counts = np.arange(1, len(correct) + 1)
-    return np.maximum(counts - correct.sum(), 0) / counts
+    return np.cumsum(np.sort(1 - correct)) / np.arange(1, len(correct) + 1)
 
 
 def abstention_threshold(
@@ -73,4 +72,4 @@ def thresholds(
     order = np.argsort(-confidence)
     ordered = confidence[order]
     last = np.flatnonzero(np.r_[ordered[1:] != ordered[:-1], True])
-    return ordered[last], last + 1, np.cumsum(~correct[order])[last]
+    return ordered[last], last + 1, np.cumsum(1 - correct[order])[last]

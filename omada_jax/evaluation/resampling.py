@@ -5,6 +5,7 @@ import numpy as np
 from omada_jax.evaluation.calibration import CalibrationErrors
 from omada_jax.evaluation.metrics import measure_outcomes
 from omada_jax.evaluation.outcomes import Outcomes
+from omada_jax.evaluation.predictions import row_blocks
 
 __all__ = ["bootstrap_intervals", "noise_floor"]
 
@@ -41,18 +42,20 @@ def noise_floor(outcomes: Outcomes, bins: int, seed: int) -> dict[str, dict[str,
     `high` the one that 95% of draws stay under.
     """
     rows, classes = outcomes.probs.shape
-    errors = CalibrationErrors(outcomes.probs, outcomes.predicted, bins)
-    # Row i covers (i, i + 1] of one rising line, so a single search draws every label.
-    row = np.arange(rows)
-    cumulative = outcomes.probs.cumsum(-1)
-    line = (cumulative / cumulative[:, -1:] + row[:, None]).ravel()
+    errors = CalibrationErrors(outcomes.probs, outcomes.predicted, bins, outcomes.confidence)
     # A stream of its own: simulated data may well have drawn its labels from the same seed.
     rng = np.random.default_rng([seed, 0xF100])
-    draws = []
     # On a large set the floor is tiny, and a few draws place it well enough.
-    for _ in range(np.clip(10_000_000 // rows, 20, 200)):
-        labels = np.searchsorted(line, row + rng.random(rows), "right") - row * classes
-        draws.append(errors(np.minimum(labels, classes - 1)))
+    labels = np.empty((np.clip(10_000_000 // rows, 20, 200), rows), np.min_scalar_type(classes))
+    for block in row_blocks(rows, classes):
+        # Row i covers (i, i + 1] of one rising line, so a single search draws every label.
+        cumulative = outcomes.probs[block].cumsum(-1, dtype=np.float64)
+        row = np.arange(len(cumulative))
+        line = (cumulative / cumulative[:, -1:] + row[:, None]).ravel()
+        for drawn in labels:
+            found = np.searchsorted(line, row + rng.random(len(row)), "right") - row * classes
+            drawn[block] = np.minimum(found, classes - 1)
+    draws = [errors(drawn.astype(np.intp)) for drawn in labels]
     scores = {name: [draw[name] for draw in draws] for name in draws[0]}
     return {
         name: {"mean": float(np.mean(values)), "high": float(np.quantile(values, 0.95))}

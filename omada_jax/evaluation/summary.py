@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from omada_jax.errors import UserError
 from omada_jax.evaluation.calibration import check_bins
 from omada_jax.evaluation.declared import declared
+from omada_jax.evaluation.doubts import doubts
 from omada_jax.evaluation.metrics import measure, measure_outcomes
 from omada_jax.evaluation.outcomes import IMPOSSIBLE_NLL, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
@@ -63,13 +64,15 @@ def summarise(
     if test.members > 1:
         summary["members"] = [measure(test.member(m), bins) for m in range(test.members)]
     if ood is not None:
-        foreign = ood.pooled().max(-1)
+        foreign = ood.confidence
         summary["ood"] = {
             "n": ood.rows,
             "auroc": auroc(outcomes.confidence, foreign),
             "mean_confidence": float(foreign.mean()),
             "fpr_at_95_tpr": fpr_at_95_tpr(outcomes.confidence, foreign),
         }
+    for name, each in (("test", test), ("validation", validation), ("out-of-distribution", ood)):
+        warnings += [] if each is None else doubts(each, name)
     return summary | {
         "intervals": bootstrap_intervals(outcomes, bins, bootstrap, seed) if bootstrap else {},
         "noise_floor": noise_floor(outcomes, bins, seed),
@@ -78,7 +81,7 @@ def summarise(
 
 
 def score(
-    labels: ArrayLike,
+    labels: ArrayLike | None,
     *,
     logits: ArrayLike | None = None,
     probs: ArrayLike | None = None,
@@ -91,25 +94,32 @@ def score(
     bootstrap: int | None = None,
     seed: int = 0,
     class_names: Sequence[str] | None = None,
+    soft_labels: ArrayLike | None = None,
+    validation_soft_labels: ArrayLike | None = None,
 ) -> dict[str, Any]:
     """The metrics of any model's predictions, as `omada score --json` prints them.
 
     Scores are [rows, classes], or [members, rows, classes] for an ensemble. The argument that
     carries them declares their kind. Validation data adds temperature scaling, and
     out-of-distribution scores add `ood`. `bootstrap` is as in `summarise`. With `class_names`,
-    labels may be names.
+    labels may be names. `soft_labels` are [rows, classes], and with them `labels` may be None.
 
     >>> result = score([0, 0], probs=[[0.9, 0.1], [0.8, 0.2]])
     >>> result["accuracy"], round(result["ece"], 6)
     (1.0, 0.15)
     """
-    test = declared("", logits, probs, labels, class_names)
+    test = declared("", logits, probs, labels, class_names, soft_labels)
     validation = ood = None
     if any(given is not None for given in (validation_labels, validation_logits, validation_probs)):
-        if validation_labels is None:
+        if validation_labels is None and validation_soft_labels is None:
             raise UserError("The temperature is fitted on labels: give validation_labels too.")
         validation = declared(
-            "validation_", validation_logits, validation_probs, validation_labels, class_names
+            "validation_",
+            validation_logits,
+            validation_probs,
+            validation_labels,
+            class_names,
+            validation_soft_labels,
         )
     if ood_logits is not None or ood_probs is not None:
         ood = declared("ood_", ood_logits, ood_probs)
@@ -142,8 +152,10 @@ def _check(
 
 
 def _zero_probability_warnings(test: Predictions) -> list[str]:
-    of_truth = test.log_pooled()[np.arange(test.rows), test.require_labels()]
-    impossible = int(np.isinf(of_truth).sum())
+    impossible = sum(
+        int(np.isinf(block.log_pooled()[np.arange(block.rows), block.require_labels()]).sum())
+        for block in test.blocks()
+    )
     if not impossible:
         return []
     return [

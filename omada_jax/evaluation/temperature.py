@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from omada_jax.evaluation.calibration import binned_error, equal_mass_bins
-from omada_jax.evaluation.predictions import Predictions
+from omada_jax.evaluation.predictions import Predictions, row_blocks
 
 __all__ = ["Fit", "fit_temperature", "search_temperature"]
 
@@ -27,7 +27,7 @@ class Fit(NamedTuple):
 def fit_temperature(validation: Predictions) -> Fit:
     """The temperature with the least NLL on the validation set."""
     correct = _correct(validation)
-    if correct.all() or not correct.any():
+    if (correct == 1).all() or not correct.any():
         return Fit(
             1.0,
             f"Every validation prediction is {'right' if correct.all() else 'wrong'}, so no "
@@ -36,17 +36,20 @@ def fit_temperature(validation: Predictions) -> Fit:
         )
     margins = _margins(validation)
     of_truth = margins[np.arange(validation.rows), validation.require_labels()]
+    if validation.soft_labels is not None:
+        of_truth = np.einsum("nk,nk->n", validation.soft_labels, margins)
     # A true class with probability zero costs the same at every temperature.
-    possible = of_truth > _LOG_ZERO
-    if not possible.all():
-        margins, of_truth = margins[possible], of_truth[possible]
+    possible = of_truth > _LOG_ZERO * 1e-10
 
     @cache
     def slope(log_temperature: float) -> float:
         """dNLL / d(1/T). The NLL is convex in 1/T, so this has at most one root."""
-        weights = np.exp(margins * math.exp(-log_temperature))
-        expected = np.einsum("nk,nk->n", weights, margins) / weights.sum(-1)
-        return float((expected - of_truth).mean())
+        expected = np.empty(len(margins))
+        for rows in row_blocks(*margins.shape):
+            own = margins[rows].astype(np.float64, copy=False)
+            weights = np.exp(own * math.exp(-log_temperature))
+            expected[rows] = np.einsum("nk,nk->n", weights, own) / weights.sum(-1)
+        return float((expected - of_truth)[possible].mean()) if possible.any() else 0.0
 
     low, high = math.log(LOWEST), math.log(HIGHEST)
     if slope(0.0) == 0:
@@ -67,14 +70,16 @@ def search_temperature(validation: Predictions, bins: int, start: float, seed: i
     The OMADA paper proposes this in its Section A8, since the least NLL can raise the ACE.
     """
     correct = _correct(validation)
-    if correct.all() or not correct.any():
+    if (correct == 1).all() or not correct.any():
         return 1.0
     margins = _margins(validation)
     most_rows = max(5_000, 1_000_000 // validation.classes)
     if validation.rows > most_rows:
         rows = np.random.default_rng(seed).choice(validation.rows, most_rows, replace=False)
         margins, correct = margins[rows], correct[rows]
-    margins = np.sort(margins, axis=-1)  # As in pooling: equal confidences stay equal.
+    margins = np.sort(margins, axis=-1).astype(
+        np.float64
+    )  # As in pooling: equal confidences stay equal.
 
     def ace(temperature: float) -> float:
         confidence = 1 / np.exp(margins / temperature).sum(-1)
@@ -89,9 +94,15 @@ def search_temperature(validation: Predictions, bins: int, start: float, seed: i
 
 
 def _correct(validation: Predictions) -> np.ndarray:
-    return validation.pooled().argmax(-1) == validation.require_labels()
+    if validation.soft_labels is not None:
+        return validation.soft_labels[np.arange(validation.rows), validation.answers]
+    return validation.answers == validation.require_labels()
 
 
 def _margins(validation: Predictions) -> np.ndarray:
-    log_probs = validation.log_pooled()
-    return np.maximum(log_probs - log_probs.max(-1, keepdims=True), _LOG_ZERO)
+    blocks = row_blocks(validation.rows, validation.classes)
+    margins = np.empty((validation.rows, validation.classes), "f8" if len(blocks) == 1 else "f4")
+    for rows, block in zip(blocks, validation.blocks(), strict=True):
+        log_probs = block.log_pooled()
+        margins[rows] = np.maximum(log_probs - log_probs.max(-1, keepdims=True), _LOG_ZERO)
+    return margins

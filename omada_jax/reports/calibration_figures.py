@@ -80,7 +80,7 @@ def ood_figure(test: Predictions, ood: Predictions) -> bytes:
     """Histograms of confidence on test and out-of-distribution rows, as a PNG."""
     figure, axes = panel("Confidence", "Share of the set")
     for name, colour, each in (("Test", BLUE, test), ("Out of distribution", ORANGE, ood)):
-        counts, edges = np.histogram(each.pooled().max(-1), 25, (0, 1))
+        counts, edges = np.histogram(each.confidence, 25, (0, 1))
         axes.stairs(counts / each.rows, edges, fill=True, alpha=0.55, color=colour, label=name)
     axes.set_xlim(0, 1)
     as_percent(axes)

@@ -1,18 +1,17 @@
 """What a report is made from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from omada_jax.decision.calibrators import log_probabilities
-from omada_jax.decision.fitting import fit
+from omada_jax.decision.drift import shift_warning
+from omada_jax.decision.fitting import threshold_alone
 from omada_jax.decision.judging import judge, untested
-from omada_jax.decision.request import checked_rate, make_request
+from omada_jax.decision.request import checked_rate
 from omada_jax.errors import UserError
-from omada_jax.evaluation.declared import names_of_classes
 from omada_jax.evaluation.outcomes import Outcomes, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
 
@@ -78,16 +77,21 @@ class ReportInputs:
         if "decision" in self.metrics:
             return self.metrics["decision"]
         held_out = self.test if self.validation is None else self.validation
-        request = make_request(
-            names_of_classes(self.class_names, self.test.classes),
-            target_error=self.target_error,
-            calibrator="none" if self.temperature == 1 else "temperature",
+        outcomes = (
+            self.scaled_outcomes
+            if self.validation is None
+            else outcomes_of(held_out, self.temperature)
         )
-        decision = fit(log_probabilities(held_out), held_out.require_labels(), request)
+        correct = outcomes.predicted == held_out.drawn_labels()
+        decision = threshold_alone(outcomes.confidence, correct, self.target_error)
         if self.validation is None:
             return untested(decision)
-        answers = decision.answer(self.test, called=f"the test {self.noun}")
-        return judge(decision, answers, self.test.require_labels())
+        test = self.scaled_outcomes
+        answers = decision.on_calibrated(test.confidence[:, None], None)
+        figures = {"confident": (decision.usual["confident"], test.confidence)}
+        shift = shift_warning(f"the test {self.noun}", figures, either_way=True)
+        wrong = (test.predicted != self.test.drawn_labels()).astype(int)
+        return judge(decision, replace(answers, shift=shift), wrong)
 
 
 def check_target_error(target_error: float) -> None:

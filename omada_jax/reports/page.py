@@ -122,7 +122,7 @@ def _curves(
 def _mistakes(inputs: ReportInputs) -> list[_Mistake]:
     outcomes = inputs.outcomes
     names = names_of_classes(inputs.class_names, inputs.test.classes)
-    wrong = np.flatnonzero(~outcomes.correct)
+    wrong = np.flatnonzero(outcomes.predicted != outcomes.labels)
     worst = wrong[np.argsort(-outcomes.confidence[wrong], kind="stable")[:_MISTAKES]]
     return [
         _Mistake(
@@ -151,5 +151,6 @@ def _shown(value: float | None, spec: str) -> str:
     return "–" if value is None else format(value, spec)
 
 
-def _data_uri(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+def _data_uri(picture: bytes) -> str:
+    kind = "jpeg" if picture.startswith(b"\xff\xd8") else "png"
+    return f"data:image/{kind};base64," + base64.b64encode(picture).decode()

@@ -55,7 +55,7 @@ def class_rows(outcomes: Outcomes, class_names: Sequence[str] | None) -> list[Cl
     rows = []
     for label, name in enumerate(names):
         own = np.flatnonzero(outcomes.labels == label)
-        correct = outcomes.correct[own]
+        correct = outcomes.predicted[own] == label
         precision = float(correct.sum() / answered[label]) if answered[label] else None
         if not len(own):
             rows.append(ClassRow(name, 0, None, None, None, precision, None))

@@ -44,6 +44,9 @@ def _accuracy(inputs: ReportInputs) -> Finding:
     interval = inputs.metrics.get("intervals", {}).get("accuracy")
     majority = np.bincount(inputs.outcomes.labels).max() / test["n"]
     detail = f"Measured on {test['n']:,} test {inputs.noun}"
+    if (soft := inputs.test.soft_labels) is not None:
+        majority = soft.mean(axis=0).max()
+        detail += " with soft labels, where an answer is as right as its share"
     if interval and interval[0] < interval[1]:
         detail += f"; the 95% interval is {interval[0]:.1%} to {interval[1]:.1%}"
     detail += f". Always answering the commonest class would score {majority:.1%}."
@@ -109,7 +112,7 @@ def _temperature(inputs: ReportInputs) -> Finding:
 def _failing_classes(inputs: ReportInputs) -> list[Finding]:
     outcomes, classes = inputs.outcomes, inputs.test.classes
     rows = np.bincount(outcomes.labels, minlength=classes)
-    right = np.bincount(outcomes.labels, outcomes.correct, classes)
+    right = np.bincount(outcomes.labels, outcomes.predicted == outcomes.labels, classes)
     own = right / np.maximum(rows, 1)
     # Smoothed, so that one slip beside flawless classes is not called more than chance.
     others = (right.sum() - right + 1) / (rows.sum() - rows + 2)

@@ -103,6 +103,7 @@ def reframed(dataset: data.Dataset, choose: Framing) -> data.Dataset:
     """A data set from Python, in the shape that the backbone is to see."""
     splits = {name: getattr(dataset, name) for name in SPLITS}
     to = choose(sum(map(len, splits.values())))
+    to = dataclasses.replace(to, depth=dataset.preprocessing.depth)
     if dataset.train.names and dataset.preprocessing.height < to.height:
         _logger.warning(
             "These files were read at %d pixels, and are enlarged to %d. To keep their detail, set "

@@ -86,7 +86,7 @@ class Decider:
         places = rows - (len(train) + len(validation) - held_out.rows)
         decision = fitting.fit(
             log_probabilities(held_out)[places],
-            held_out.require_labels()[places],
+            held_out.drawn_labels()[places],
             request_of(self.settings, self.dataset.class_names),
             scores[rows],
             scores[~np.isnan(scores)],
@@ -102,13 +102,12 @@ class Decider:
         if len(rows) < test.rows:
             metrics["test_copies"] = test.rows - len(rows)
         rows = rows if len(rows) else np.arange(test.rows)
-        labels = test.require_labels()[rows]
-        unseen = Predictions(test.logits[:, rows], labels)
+        unseen = test.take(rows)
         if unseen.rows < test.rows:
             metrics["test_without_copies"] = measure(unseen, self.settings.evaluation.bins)
         scores = reference.score(self.describe(self.dataset.test.images))[rows]
         answers = decision.answer(unseen, scores, called="the test images")
-        metrics["decision"] = judge(decision, answers, labels)
+        metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows])
         if ood is not None and decision.familiar_from is not None:
             foreign = reference.score(self.describe(ood)) < decision.familiar_from
             metrics["decision"]["ood_unfamiliar"] = float(foreign.mean())

@@ -48,9 +48,21 @@ class Features:
     @property
     def labelled(self) -> Labelled:
         """The training images, and then the validation images."""
-        labels = np.concatenate([split.labels for split in self.splits[:2]])
-        hashes = np.concatenate([split.images.hashes for split in self.splits[:2]])
-        return Labelled(self._all[: len(labels)], labels, hashes)
+        return self.of_splits(2)
+
+    def of_splits(self, count: int) -> Labelled:
+        """The images of the first `count` splits."""
+
+        def joined(field: str) -> np.ndarray | None:
+            parts = [getattr(split, field) for split in self.splits[:count]]
+            return None if any(part is None for part in parts) else np.concatenate(parts)
+
+        labels = np.concatenate([split.labels for split in self.splits[:count]])
+        if (copies := joined("copies")) is None:
+            copies = np.concatenate([split.images.hashes for split in self.splits[:count]])
+        return Labelled(
+            self._all[: len(labels)], labels, copies, joined("soft_labels"), joined("groups")
+        )
 
     @functools.cached_property
     def standard(self) -> dict[str, np.ndarray]:

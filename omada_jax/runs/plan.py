@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from omada_jax.config.checks import check_config
 from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import with_defaults
 from omada_jax.data.config import resolve
-from omada_jax.data.lazy import Pixels
+from omada_jax.data.lazy import LazyImages, Pixels
 from omada_jax.errors import UserError
 from omada_jax.methods import Ingredients, build_augmentations, find_method, fits_head
 from omada_jax.networks.pretrained import Pretrained
@@ -178,11 +178,13 @@ def make_plan(
     same_data_as: Plan | None = None,
     parts: Parts | None = None,
     numbered: bool = False,
+    stored: Collection[str] = (),
 ) -> Plan:
     """Checks the config, the folder and the data, the quickest first. Writes nothing there.
 
     `same_data_as` is a plan with equal `data` and `shift` sections and the same backbone, which
     spares reading them. If `numbered`, a folder that saw other images gives way to FOLDER-2.
+    `stored` is for `data.load`.
     """
     host.keep_freed_memory()
     config, path = with_defaults(config).lock(), files.absolute(folder)
@@ -192,7 +194,9 @@ def make_plan(
     if same_data_as:
         dataset, ood = same_data_as.dataset, same_data_as.ood_images
     else:
-        dataset, ood = _read_data(config, dataset, parts, path)
+        dataset, ood = _read_data(
+            config, dataset, parts, path, [*stored, *workdir.trained_on(path)]
+        )
     settings = freeze(config)
     deciding.request_of(settings, dataset.class_names)
     if parts.backbone:
@@ -209,13 +213,9 @@ def make_plan(
     record["parts"] = parts.entries
     path = workdir.numbered(path, record) if numbered else path
     workdir.check_data_matches(path, record)
-    model = parts.model(settings, inputs, len(dataset.train) + len(dataset.validation))
-    model = model.heads if isinstance(model, SharedBackbone) else model
-    features = same_data_as.features if same_data_as else None
-    if parts.backbone and not features:
-        own = backbone.inputs_for(parts.backbone, dataset)
-        features = Features(parts.backbone, own, dataset, settings.data.cache_dir)
-    plan = Plan(config, path, dataset, ood, model, record, parts, features)
+    plan = plan_on(config, path, dataset, parts, record, ood)
+    if same_data_as and same_data_as.features:
+        plan = dataclasses.replace(plan, features=same_data_as.features)
     parts.check(settings, plan.model)
     if parts.weights:
         parts.weights.weights_for(plan.model, dataset.class_names)
@@ -224,8 +224,33 @@ def make_plan(
     return plan
 
 
+def plan_on(
+    config: ConfigDict,
+    path: epath.Path,
+    dataset: data.Dataset,
+    parts: Parts,
+    record: identity.Record,
+    ood: Pixels | None = None,
+) -> Plan:
+    """The plan that a record describes, without checks."""
+    settings, inputs, features = freeze(config), Inputs(**record["dataset"]["inputs"]), None
+    model = parts.model(settings, inputs, len(dataset.train) + len(dataset.validation))
+    model = model.heads if isinstance(model, SharedBackbone) else model
+    if parts.backbone:
+        if not isinstance(dataset.train.images, LazyImages):
+            seen = data.Preprocessing.from_dict(record["dataset"]["preprocessing"])
+            dataset = backbone.reframed(dataset, lambda _: seen)
+        own = backbone.inputs_for(parts.backbone, dataset)
+        features = Features(parts.backbone, own, dataset, settings.data.cache_dir)
+    return Plan(config, path, dataset, ood, model, record, parts, features)
+
+
 def _read_data(
-    config: ConfigDict, dataset: data.Dataset | None, parts: Parts, run: epath.Path
+    config: ConfigDict,
+    dataset: data.Dataset | None,
+    parts: Parts,
+    run: epath.Path,
+    stored: list[str],
 ) -> tuple[data.Dataset, Pixels | None]:
     """The data set, unless it is given, and the out-of-distribution images."""
     if config.runtime.needs_accelerator and devices.on_cpu():
@@ -242,7 +267,7 @@ def _read_data(
         config.data.source = ""
         dataset = backbone.reframed(dataset, framing) if framing else dataset
     elif settings.data.source:
-        dataset = data.load(settings.data, framing)
+        dataset = data.load(settings.data, framing, stored)
     else:
         raise UserError(
             "This config needs data. Add --config.data.source= with class folders, a CSV, "

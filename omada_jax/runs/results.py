@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,8 @@ from omada_jax.runtime import devices, loop
 from omada_jax.storage import files
 
 _logger = logging.getLogger(__name__)
+# Times the loss of guessing.
+_EXPLODED = 20
 
 
 @dataclasses.dataclass
@@ -53,9 +56,10 @@ def are_written(workdir: epath.Path) -> bool:
             deciding.read(workdir)
         for path in {workdir / "predictions/test.npz", *workdir.glob("predictions/*.npz")}:
             files.read_arrays(path)
+        files.read_json(workdir / "timing.json")
+        return (workdir / "report.html").read_bytes().rstrip().endswith(b"</html>")
     except files.UNREADABLE:
         return False
-    return (workdir / "report.html").exists()
 
 
 def evaluate_and_write(
@@ -72,8 +76,8 @@ def evaluate_and_write(
 
     def predictor_for(which: str) -> Any:
         weights = [devices.replicate(variables) for variables in kept[which]]
-        return lambda images, labels, one_pass=False: Predictions(
-            predict(weights, images, one_pass), labels
+        return lambda images, labels, one_pass=False, soft=None: Predictions(
+            predict(weights, images, one_pass), labels, soft_labels=soft
         )
 
     def prepare(images: Any) -> Any:
@@ -81,11 +85,15 @@ def evaluate_and_write(
 
     chosen, test = predictor_for(config.train.checkpoint), dataset.test
     fitted = trained.state.host[0] if fits_head(config) else None
-    predictions = {"test": chosen(test.images, test.labels)}
+    predictions = {"test": chosen(test.images, test.labels, soft=test.soft_labels)}
     if fitted and plan.features:
-        predictions["validation"] = Predictions(fitted["held_out"], plan.features.labelled.labels)
+        given = plan.features.labelled
+        predictions["validation"] = Predictions(
+            fitted["held_out"], given.labels, soft_labels=given.soft_labels
+        )
     else:
-        predictions["validation"] = chosen(dataset.validation.images, dataset.validation.labels)
+        held = dataset.validation
+        predictions["validation"] = chosen(held.images, held.labels, soft=held.soft_labels)
     if (ood := None if plan.ood_images is None else prepare(plan.ood_images)) is not None:
         predictions["ood"] = chosen(ood, None)
     metrics = summarise(**predictions, bins=bins, bootstrap=config.evaluation.bootstrap)
@@ -99,10 +107,14 @@ def evaluate_and_write(
         metrics["checkpoints"][which] = (
             metrics["test"]
             if same
-            else measure(predictor_for(which)(test.images, test.labels), bins)
+            else measure(
+                predictor_for(which)(test.images, test.labels, soft=test.soft_labels), bins
+            )
         )
     if plan.model.passes:
-        metrics["one_pass"] = measure(chosen(test.images, test.labels, one_pass=True), bins)
+        metrics["one_pass"] = measure(
+            chosen(test.images, test.labels, True, test.soft_labels), bins
+        )
     if config.shift.source:
         metrics["shift"] = shift.evaluate_shift(
             config.shift,
@@ -115,16 +127,31 @@ def evaluate_and_write(
     describe: deciding.Describe = Describer(plan.model, kept[config.train.checkpoint][0])
     if plan.on_features:
         describe = lambda features: features[:, 0, 0]  # noqa: E731
-    decider = deciding.Decider(config, plan.model, dataset, describe, Copies.of(plan.dataset))
+    decider = deciding.Decider(
+        config, plan.model, dataset, describe, Copies.of(plan.dataset, config.data.cache_dir)
+    )
     decision, reference = decider.fit(predictions["validation"])
     metrics |= decider.metrics(decision, reference, predictions["test"], ood)
-    warnings = [*plan.dataset.warnings, *metrics["warnings"], metrics["decision"]["shift"]]
+    warnings = [*plan.dataset.warnings, _divergence(trained.history, dataset.num_classes)]
+    warnings += [*metrics["warnings"], metrics["decision"]["shift"]]
     metrics["warnings"] = list(filter(None, warnings))
     if devices.is_main_host():
         _forget_other_evaluation(plan)
         deciding.write(plan.workdir, decision, reference)
         _write(plan, metrics, predictions, trained, prepared)
     return metrics
+
+
+def _divergence(history: list[loop.Row], classes: int) -> str | None:
+    """A loss that has exploded can stay finite, and then the loop does not stop."""
+    guessing = math.log(classes)
+    peak = max(max(row.get("loss", 0), row["validation_nll"]) for row in history)
+    if peak < _EXPLODED * guessing or history[-1]["validation_nll"] < 0.9 * guessing:
+        return None
+    return (
+        f"Training diverged: the loss reached {peak:.3g}, where guessing gives {guessing:.2f}, and "
+        "did not recover. Lower train.learning_rate, and train in a new workdir."
+    )
 
 
 def _forget_other_evaluation(plan: Plan) -> None:
@@ -145,8 +172,10 @@ def _write(
 ) -> None:
     workdir, dataset, settings = plan.workdir, plan.dataset, plan.settings.evaluation
     for name, made in predictions.items():
-        labels = {} if made.labels is None else {"labels": made.labels}
-        arrays = {"logits": made.logits.astype(np.float32), **labels}
+        labels = {"labels": made.labels, "soft_labels": made.soft_labels}
+        arrays = {"logits": made.logits.astype(np.float32)} | {
+            k: v for k, v in labels.items() if v is not None
+        }
         files.write_arrays(workdir / "predictions" / f"{name}.npz", arrays)
 
     test, history = predictions["test"], trained.history

@@ -24,6 +24,7 @@ from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports.terminal import summary_table
 from omada_jax.runs import backbone, deciding, workdir
 from omada_jax.runs.parts import Parts
+from omada_jax.runs.plan import Plan, plan_on
 from omada_jax.storage import artefacts, files
 
 
@@ -51,15 +52,25 @@ class Run:
         """The content of `metrics.json`."""
         if not (self.workdir / "metrics.json").exists():
             raise UserError(f"{self.workdir} has not finished. Run its command again to resume.")
-        return files.read_json(self.workdir / "metrics.json")
+        try:
+            return files.read_json(self.workdir / "metrics.json")
+        except UserError as error:
+            raise UserError(f"{error}. Run the run's command again to make it anew.") from error
 
     def predictions(self, split: Literal["test", "validation", "ood"] = "test") -> Predictions:
         """Each member's stored logits, without the temperature."""
         stored = {path.stem: path for path in sorted(self.workdir.glob("predictions/*.npz"))}
         if self.metrics and split not in stored:
             raise unknown_choice("split", split, stored)
-        arrays = files.read_arrays(stored[split])
-        return Predictions(arrays["logits"], arrays.get("labels"))
+        try:
+            arrays = files.read_arrays(stored[split])
+        except files.UNREADABLE as error:
+            raise UserError(
+                f"{stored[split]} is damaged. Run its command again to make it anew."
+            ) from error
+        return Predictions(
+            arrays["logits"], arrays.get("labels"), soft_labels=arrays.get("soft_labels")
+        )
 
     def classifier(self, checkpoint: Literal["best", "last"] | None = None) -> Classifier:
         """By default, the weights, temperature and decision that the run's metrics describe.
@@ -103,12 +114,16 @@ class Run:
             if source == "digits" or os.path.exists(source):
                 dataset = self.dataset()
                 decider = deciding.Decider(
-                    settings, classifier.model, dataset, classifier.describe, Copies.of(dataset)
+                    settings,
+                    classifier.model,
+                    dataset,
+                    classifier.describe,
+                    Copies.of(dataset, settings.data.cache_dir),
                 )
                 classifier.decision, classifier.reference = decider.fit(held_out)
                 return classifier
         request = deciding.request_of(settings, self.class_names)
-        classifier.decision = fit(log_probabilities(held_out), held_out.require_labels(), request)
+        classifier.decision = fit(log_probabilities(held_out), held_out.drawn_labels(), request)
         return classifier
 
     def generator(self) -> Generator:
@@ -126,15 +141,24 @@ class Run:
 
     def dataset(self, source: epath.PathLike | None = None) -> data.Dataset:
         """The run's splits, read again. Give `source` if the data has moved."""
-        settings = self.config.data.to_dict()
+        settings = self.config.data.to_dict() | self._record["dataset"].get("paths", {})
         settings["source"] = os.fspath(source or "") or self._record["dataset"]["source"]
         if not settings["source"]:
             raise UserError(f"{self.workdir} was trained on arrays from Python. Use those again.")
         framing = (lambda _: self.preprocessing) if self.config.model.backbone else None
-        dataset = data.load(settings, framing)
+        dataset = data.load(settings, framing, workdir.trained_on(self.workdir))
         if dataset.train.fingerprint() != self._record["dataset"]["fingerprints"]["train"]:
             raise UserError(f"{settings['source']} does not hold the images that this run saw.")
         return dataset
+
+    def plan(self, dataset: data.Dataset | None = None) -> Plan:
+        """The run's plan, on its own copies of its network's weights."""
+        config = with_defaults(self.config)
+        parts = Parts.network_of(self.workdir, self._record)
+        plan = plan_on(config, self.workdir, dataset or self.dataset(), parts, self._record)
+        if plan.dataset.train.fingerprint() not in workdir.trained_on(self.workdir):
+            raise UserError(f"These are not the images that {self.workdir} saw.")
+        return plan
 
     def _artefact(self, kind: str, description: str) -> artefacts.Artefact:
         manifests = sorted(self.workdir.glob(f"artefacts/{kind}-*/manifest.json"))

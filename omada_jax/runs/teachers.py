@@ -46,7 +46,9 @@ def obtain(plan: Plan) -> tuple[Classifier, float]:
     weights = model.restore([each.arrays for each in stored])
     kind = _OfFeatures if plan.on_features else Classifier
     together = kind(model, weights, dataset.preprocessing, dataset.class_names)
-    together.calibrate(dataset.validation.images, dataset.validation.labels)
+    together.calibrate(
+        dataset.validation.images, dataset.validation.labels, dataset.validation.soft_labels
+    )
     return together, sum(each.details["seconds"] for each in stored)
 
 

@@ -19,6 +19,7 @@ from omada_jax.classifier.task import final_checkpoint
 from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import flatten, with_defaults
 from omada_jax.data import Dataset
+from omada_jax.data.editing import is_list, patterns_of
 from omada_jax.errors import Busy, UserError
 from omada_jax.methods import fits_head
 from omada_jax.runs import identity
@@ -42,6 +43,15 @@ def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> 
     """The content of `config.json`. `ood` is the fingerprint of that set, if there is one."""
     splits = {name: getattr(dataset, name) for name in ("train", "validation", "test")}
     source = os.path.expanduser(config.data.source)
+    # So that the run can read its data again from any folder.
+    paths = {
+        key: ",".join(
+            os.path.abspath(p) if os.path.isfile(p) and is_list(p) else p
+            for p in patterns_of(value)
+        )
+        for key in ("exclude", "corrections")
+        if (value := config.data[key])
+    }
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES.split():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -52,6 +62,7 @@ def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> 
         "dataset": {
             "name": dataset.name,
             "source": os.path.abspath(source) if os.path.exists(source) else source,
+            **({"paths": paths} if paths else {}),
             "class_names": list(dataset.class_names),
             "counts": {name: len(split) for name, split in splits.items()},
             "fingerprints": {name: s.fingerprint() for name, s in splits.items()} | {"ood": ood},
@@ -71,6 +82,12 @@ def read_record(workdir: epath.Path) -> dict[str, Any]:
         raise UserError(f"{path} was not written by omada-jax. Choose another folder.")
     files.check_format(record["format_version"], FORMAT_VERSION, path)
     return record
+
+
+def trained_on(workdir: epath.Path) -> list[str]:
+    """The fingerprint of its training split, if the folder holds a run."""
+    is_run = (workdir / "config.json").exists()
+    return [read_record(workdir)["dataset"]["fingerprints"]["train"]] if is_run else []
 
 
 def check_config_matches(workdir: epath.Path, config: ConfigDict) -> None:

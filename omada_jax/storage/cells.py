@@ -14,6 +14,8 @@ def class_numbers(labels: Sequence[str], class_names: Sequence[str]) -> np.ndarr
         loose = {}
     elif not any(name.isdecimal() for name in loose):
         loose |= {str(number): number for number in range(len(class_names))}
+    # Our own tables put an apostrophe before a name that a spreadsheet would run as a formula.
+    exact = {f"'{name}": number for name, number in exact.items()} | exact
     found = {label: exact.get(label, loose.get(_loose(label), -1)) for label in set(labels)}
     return np.fromiter(map(found.__getitem__, labels), np.int64, len(labels))
 

@@ -2,6 +2,8 @@
 
 import codecs
 import contextlib
+import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,6 +17,7 @@ from omada_jax.errors import UserError
 DELIMITERS = ",;\t|"
 # A title and a few notes may come before a table's header.
 HEADER_WITHIN = 30
+MAX_ARRAY_BYTES = 64 << 30
 
 
 def open_text(path: Path, newline: str | None = None) -> TextIO:
@@ -32,8 +35,17 @@ def open_npz(
 
     def read(name: str) -> np.ndarray:
         try:
-            return np.asarray(archive[name])
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            assert archive.zip
+            _check_size(archive.zip, name)
+            return _with_known_type(np.asarray(archive[name]))
+        except (
+            ValueError,
+            MemoryError,
+            tokenize.TokenError,
+            EOFError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
             if "pickle" in str(error):
                 raise UserError(
                     f"{name} in {called} holds pickled Python objects, which are never unpickled "
@@ -47,3 +59,29 @@ def open_npz(
         except zipfile.BadZipFile as error:
             raise UserError(f"{called} is not a whole .npz file.\nSave it as: {example}") from error
         yield archive.files, read
+
+
+def _check_size(archive: zipfile.ZipFile, name: str) -> None:
+    """NumPy would first try to allocate whatever the header declares."""
+    if f"{name}.npy" not in archive.namelist():
+        return
+    with archive.open(f"{name}.npy") as file:
+        is_first = np.lib.format.read_magic(file) == (1, 0)
+        read = (
+            np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+        )
+        shape, _, dtype = read(file)
+    size = math.prod(shape) * dtype.itemsize
+    if not dtype.hasobject and size > archive.getinfo(f"{name}.npy").file_size:
+        raise ValueError(f"it declares the shape {shape}, but holds far less")
+    if size > MAX_ARRAY_BYTES:
+        raise ValueError(f"its shape {shape} is past the limit of {MAX_ARRAY_BYTES >> 30} GB")
+
+
+def _with_known_type(array: np.ndarray) -> np.ndarray:
+    """NumPy saves bfloat16 as two bytes of no type. They are the upper half of a float32."""
+    if array.dtype.kind != "V" or array.dtype.names:
+        return array
+    if array.dtype.itemsize != 2:
+        raise ValueError("NumPy does not know its type, such as float8; use .astype('float32')")
+    return (array.view("<u2").astype(np.uint32) << 16).view(np.float32)

@@ -115,7 +115,7 @@ FINE = [[0.5, 0.5], [0.4, 0.6]]
         (FINE, {"probs": FINE}, "not one-hot in row 0"),
         ([0, 1, 1], {"probs": FINE}, "2 rows .* shape \\(3,\\)"),
         (None, {"probs": FINE}, "no labels"),
-        ([0, 1], {"probs": [0.2, 0.9]}, "1 - p, p"),
+        ([0], {"probs": [0.2, 0.8]}, "1 - p, p"),
         ([0, 1], {"logits": [[0, 1], [0]]}, "not an array of numbers"),
         ([], {"logits": np.zeros((0, 3))}, "empty"),
         ([0, 1], {}, "exactly one of logits and probs"),

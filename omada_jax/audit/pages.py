@@ -1,0 +1,58 @@
+"""An audit as a page of pictures, and as a CSV that `data.corrections` reads."""
+
+import functools
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from PIL import Image
+
+from omada_jax.audit.findings import Audit
+from omada_jax.data.editing import EXCLUDE, KEEP, RELABEL
+from omada_jax.reports.page import render_template
+from omada_jax.reports.tables import csv_text
+
+_SUSPECTS_SHOWN, _GROUPS_SHOWN, _COPIES_SHOWN, _OUTLIERS_SHOWN = 120, 60, 6, 48
+_SIDE = 160
+
+
+def audit_page(audit: Audit) -> str:
+    @functools.cache
+    def picture(file: str) -> bytes:
+        pixels = audit.images[audit.entries[file]["row"]]
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        image.thumbnail((_SIDE, _SIDE))
+        image.save(buffer := io.BytesIO(), "JPEG" if image.width > 64 else "PNG")
+        return buffer.getvalue()
+
+    leaks = audit.leaks
+    across = {id(group) for group in leaks}
+    groups = [*leaks, *(group for group in audit.near_copies if id(group) not in across)]
+    return render_template(
+        "audit.html",
+        audit=audit,
+        picture=picture,
+        suspects=audit.label_suspects[:_SUSPECTS_SHOWN],
+        groups=[group[:_COPIES_SHOWN] for group in groups[:_GROUPS_SHOWN]],
+        outliers=audit.outliers[:_OUTLIERS_SHOWN],
+    )
+
+
+def audit_csv(audit: Audit) -> str:
+    columns = ("file", "action", "given", "suggested", "score", "finding", "split", "copy_of")
+    return csv_text([columns, *([row.get(key) for key in columns] for row in _rows(audit))])
+
+
+def _rows(audit: Audit) -> Iterator[dict[str, Any]]:
+    """No test label is changed unasked: a model's own suggestions would flatter it."""
+    for suspect in audit.label_suspects:
+        action = RELABEL if suspect["likely"] and suspect["split"] != "test" else KEEP
+        yield suspect | {"finding": "label", "action": action}
+    for group in audit.near_copies:
+        # The last stays, which is the test image if there is one.
+        for file in dict.fromkeys(group[:-1]):
+            leaks = audit.entries[file]["split"] != audit.entries[group[-1]]["split"]
+            found = {"finding": "copy", "copy_of": group[-1], "action": EXCLUDE if leaks else KEEP}
+            yield audit.entries[file] | found
+    for outlier in audit.outliers:
+        yield outlier | {"finding": "outlier", "action": KEEP}
