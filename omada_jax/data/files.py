@@ -69,10 +69,11 @@ def _is_output(folder: str, depth: int = 3) -> bool:
 def walk(
     folder: str | Path, above: tuple[str, ...] = (), loops: list[str] | None = None
 ) -> Iterator[str]:
-    """Every file under a folder. Links back to a folder `above` are added to `loops` instead."""
+    """Every file under a folder. Links back up are not followed; `loops` gets those to the top."""
     real = os.path.realpath(folder)
     if any(Path(outer).is_relative_to(real) for outer in above):
-        (loops if loops is not None else []).append(os.fspath(folder))
+        if loops is not None and Path(above[0]).is_relative_to(real):
+            loops.append(os.fspath(folder))
         return
     if len(above) > MAX_FOLDER_DEPTH:
         raise UserError(

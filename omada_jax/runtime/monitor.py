@@ -1,12 +1,15 @@
 """A progress bar and TensorBoard logs, from the main host only."""
 
+import contextlib
 import os
 import sys
+import time
 from typing import Any
 
 from etils import epath
 from tqdm import tqdm
 
+from omada_jax.errors import UserError
 from omada_jax.runtime import devices
 
 
@@ -43,18 +46,33 @@ class Monitor:
         }
         self._bar.set_postfix(shown, refresh=False)
         if devices.is_main_host():
-            self._writer = self._writer or self._open_writer()
-            for name, value in scalars.items():
-                self._writer.add_scalar(f"{self._name}/{name}", value, row["step"])
+            try:
+                self._write(scalars, row["step"])
+            except OSError as error:
+                raise UserError(
+                    f"Could not write in {self._folder}: {error.strerror}. Put that right and run "
+                    "the same command to resume."
+                ) from error
 
     def close(self) -> None:
         self._bar.close()
         if self._writer is not None:
-            self._writer.close()
+            with contextlib.suppress(OSError):  # `record` has raised it already.
+                self._writer.close()
 
-    def _open_writer(self) -> Any:
+    def _write(self, scalars: dict[str, float], step: int) -> None:
+        """Not by `SummaryWriter`, whose thread dies on a full disk and leaves the run waiting."""
         # Imported late, since it takes seconds to import PyTorch if that is installed.
-        from tensorboardX import SummaryWriter
+        from tensorboardX import event_file_writer, record_writer, summary
+        from tensorboardX.proto import event_pb2 as events
 
-        # Purging hides what a killed run logged after its last checkpoint.
-        return SummaryWriter(os.fspath(self._folder), purge_step=self._start + 1, flush_secs=30)
+        if self._writer is None:
+            record_writer.directory_check(os.fspath(self._folder))
+            self._writer = event_file_writer.EventsWriter(os.fspath(self._folder / "events"))
+            # This hides what a killed run logged after its last checkpoint.
+            start = events.SessionLog(status=events.SessionLog.START)
+            self._writer.write_event(events.Event(step=self._start + 1, session_log=start))
+        for name, value in scalars.items():
+            entry = summary.scalar(f"{self._name}/{name}", value)
+            self._writer.write_event(events.Event(step=step, wall_time=time.time(), summary=entry))
+        self._writer.flush()

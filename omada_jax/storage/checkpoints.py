@@ -6,7 +6,11 @@ it opens on any number of devices and hosts.
 
 import contextlib
 import dataclasses
+import errno
 import logging
+import os
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,6 +24,8 @@ from omada_jax.runtime import devices
 from omada_jax.storage import files
 
 FORMAT_VERSION = 1
+# What Orbax writes besides the values, at most.
+_BYTES_AN_ARRAY, _BYTES_BESIDES = 2048, 64 << 10
 _logger = logging.getLogger(__name__)
 
 
@@ -64,7 +70,7 @@ class Writer:
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         with self._explaining_failure():
             self._manager = ocp.CheckpointManager(directory, options=options)
-        logging.getLogger("absl").addFilter(_not_a_traceback)
+        logging.getLogger("absl").addFilter(_not_a_failed_save)
 
     def save(self, checkpoint: Checkpoint) -> None:
         record = {
@@ -76,6 +82,9 @@ class Writer:
             arrays=ocp.args.PyTreeSave(checkpoint.arrays), record=ocp.args.JsonSave(record)
         )
         with self._explaining_failure():
+            if files.is_local(self._directory) and devices.is_main_host():
+                sizes = (array.nbytes + _BYTES_AN_ARRAY for array in checkpoint.arrays.values())
+                _check_room(self._directory, sum(sizes) + _BYTES_BESIDES)
             self._manager.save(checkpoint.step, args=items, force=True)
 
     def raise_if_failed(self) -> None:
@@ -84,11 +93,8 @@ class Writer:
 
     def close(self) -> None:
         """Waits for the save in progress."""
-        try:
-            with self._explaining_failure():
-                self._manager.close()
-        finally:
-            logging.getLogger("absl").removeFilter(_not_a_traceback)
+        with self._explaining_failure():
+            self._manager.close()
 
     @contextlib.contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -103,9 +109,22 @@ class Writer:
             ) from error
 
 
-def _not_a_traceback(record: logging.LogRecord) -> bool:
+def _not_a_failed_save(record: logging.LogRecord) -> bool:
     """Each of Orbax's threads logs a failed save at length. `Writer` raises it once."""
-    return not record.exc_info
+    return record.levelno < logging.ERROR or "orbax" not in record.pathname
+
+
+def _check_room(directory: epath.Path, size: int) -> None:
+    """Once a save has started, every write that fails prints a traceback that cannot be caught."""
+    if shutil.disk_usage(directory).free < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if hasattr(os, "posix_fallocate"):  # A quota shows only when the room is asked for.
+        with tempfile.TemporaryFile(dir=directory) as file:
+            try:
+                os.posix_fallocate(file.fileno(), 0, size)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    raise
 
 
 def _steps(directory: epath.Path) -> list[int]:

@@ -107,7 +107,7 @@ def test_usual_array_names(tmp_path, load, keys):
         ({"x_test": IMAGES[21:, :5, :5]}, "different sizes: 5×5 and 6×7"),
         ({"y_train": LABELS[:20]}, "21 images but y_train has 20"),
         ({"y_train": LABELS[:21] / 2}, r"y_train\[1\] is not a whole number"),
-        ({"y_train": np.full((21, 3), 1 / 3)}, r"y_train\[0\] is not one-hot"),
+        ({"y_train": np.full((21, 3), 1 / 2)}, r"y_train\[0\] is not one-hot"),
         ({"y_train": LABELS[:21] - 1}, "Some labels are -1"),
         ({"y_test": WORDS[LABELS[21:]]}, "text only in y_test"),
         ({"y_test": LABELS[21:] + 1}, "no training images"),

@@ -133,15 +133,19 @@ def test_a_large_file_gives_the_same_figures_in_little_memory(monkeypatch):
     rng = np.random.default_rng(0)
     logits = 3 * rng.standard_normal((2000, 400), np.float32)
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    expected = summarise(Predictions(logits, labels), Predictions(logits, labels), bootstrap=0)
+
+    def measured():
+        tracemalloc.start()
+        try:
+            given = Predictions(logits, labels)
+            return summarise(given, given, bootstrap=0), tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    expected, whole = measured()
     for module in (checks, predictions):
         monkeypatch.setattr(module, "LARGE", 40_000)
-    tracemalloc.start()
-    try:
-        summarise(Predictions(logits, labels), bootstrap=0)
-        assert tracemalloc.get_traced_memory()[1] < 2 * logits.nbytes
-    finally:
-        tracemalloc.stop()
-    found = summarise(Predictions(logits, labels), Predictions(logits, labels), bootstrap=0)
+    found, in_blocks = measured()
+    assert in_blocks < whole / 2
     for key in ("test", "test_scaled"):
         assert found[key] == approx(expected[key], abs=1e-6)
