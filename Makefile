@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick lint bench scale photos
+.PHONY: demo test test-quick test-oldest lint bench scale photos tpu-check gpu-check
 
 # The baseline beside OMADA on scikit-learn's digits, offline.
 demo: .venv/base
@@ -12,6 +12,10 @@ test: .venv/dev
 
 test-quick: .venv/dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not slow'
+
+# The quick tests, on the lowest version of each library that setup.py gives one for.
+test-oldest: .venv/oldest/installed
+	.venv/oldest/bin/pytest -q -n 2 --dist loadfile -m 'not slow'
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -33,6 +37,14 @@ photos: .venv/base
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python -m benchmarks.photos $(SETS)
 
+# Compiles each phase for a v5e pod, on Linux with no TPU; writes runs/tpu.json.
+tpu-check: .venv/tpu/installed
+	.venv/tpu/bin/python -m benchmarks.tpu $(if $(CASES),--only $(CASES))
+
+# Tests, benchmarks and a real comparison on one GPU; writes runs/gpu. PART=NAME runs one part.
+gpu-check: .venv/gpu
+	PYTHON=$(BIN)/python launch/gpu_check.sh $(if $(PART),--part=$(PART)) $(if $(DATA),--source=$(DATA))
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -43,3 +55,20 @@ $(BIN)/python:
 .venv/dev: setup.py constraints.txt | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@ .venv/base
+
+.venv/gpu: .venv/dev
+	@command -v nvidia-smi >/dev/null || { echo "error: gpu-check needs an NVIDIA GPU." >&2; exit 1; }
+	$(BIN)/pip install -q -c constraints.txt -e '.[cuda,bench]'
+	touch $@
+
+# Apart from the rest, since with libtpu installed every start of JAX looks for a TPU.
+.venv/tpu/installed: setup.py constraints.txt | $(BIN)/python
+	$(PYTHON) -m venv .venv/tpu
+	.venv/tpu/bin/pip install -q -c constraints.txt -e '.[tpu]'
+	touch $@
+
+.venv/oldest/installed: setup.py | $(BIN)/python
+	$(PYTHON) -m venv .venv/oldest
+	sed -n 's/^ *"\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.py >.venv/oldest/lowest.txt
+	.venv/oldest/bin/pip install -q -c .venv/oldest/lowest.txt -e '.[test]'
+	touch $@

@@ -9,6 +9,7 @@ TFDS = [
 ]
 EXPORT = ["onnx", "onnxruntime"]
 TESTS = [
+    "gcp-storage-emulator",
     "ipykernel",
     "ipywidgets",
     "mapie",
@@ -31,16 +32,17 @@ setup(
     packages=[*find_packages(include=["omada_jax*"]), "omada_jax.bundled_configs"],
     package_dir={"omada_jax.bundled_configs": "configs"},
     package_data={"omada_jax": ["py.typed", "reports/templates/*"]},
+    # The lowest versions here are those that Colab starts with. `make test-oldest` tries them.
     install_requires=[
         "chex",
         "etils[epath]",
         "filelock",
         "flatbuffers",  # JAX reads and writes StableHLO with it.
-        "flax",
+        "flax>=0.11.2",
         "gcsfs",
         "huggingface-hub>=0.30",
         "importlib-resources",  # TFDS imports it without asking for it.
-        "jax>=0.9",
+        "jax>=0.7.2",
         "jinja2",
         "joblib>=1.3",
         "matplotlib",
@@ -67,6 +69,7 @@ setup(
         "export": EXPORT,
         "notebook": ["ipywidgets"],
         "bench": ["torch", "transformers"],
+        "test": [*EXPORT, *TESTS],
         "dev": [*TFDS, *EXPORT, *TESTS, "import-linter", "mypy", "pre-commit", "ruff"],
     },
     entry_points={"console_scripts": ["omada = omada_jax.commands:main"]},

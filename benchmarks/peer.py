@@ -1,6 +1,7 @@
 """The peer's side of each case: what a PyTorch user would write. It never imports JAX."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +20,10 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def build(case: str, mode: str, shared: dict[str, Any]) -> Work:
-    """`mode` is "eager", "channels_last" or "compile", which is channels-last too."""
+    """`mode` is "eager", "channels_last", "compile" or "graphs"; all but the first are channels-last.
+
+    "graphs" compiles the losses and the optimisers too, and on a GPU replays them as CUDA graphs.
+    """
     if case == "augmix":
         return _augmix(shared)
     torch.backends.cudnn.benchmark = True
@@ -58,7 +62,15 @@ def _layout(mode: str) -> torch.memory_format:
 
 
 def _compiled(function: Any, mode: str) -> Any:
+    if mode == "graphs":
+        return torch.compile(function, mode="reduce-overhead")
     return torch.compile(function) if mode == "compile" else function
+
+
+def _stepper(optimiser: torch.optim.Optimizer, mode: str) -> Callable[[], Any]:
+    """A fused optimiser is one kernel already."""
+    is_compiled = mode == "graphs" and not optimiser.defaults.get("fused")
+    return torch.compile(optimiser.step) if is_compiled else optimiser.step
 
 
 def _training(step: Callable[[int, Tensor, Tensor], Any], mode: str, shared: dict) -> Work:
@@ -66,6 +78,7 @@ def _training(step: Callable[[int, Tensor, Tensor], Any], mode: str, shared: dic
     rows, numbers = torch.tensor(shared["rows"], device=DEVICE), itertools.count()
 
     def advance() -> Any:
+        torch.compiler.cudagraph_mark_step_begin()
         number = next(numbers)
         batch = rows[number % len(rows)]
         x = images[batch].permute(0, 3, 1, 2).contiguous(memory_format=_layout(mode)) / 255
@@ -84,7 +97,7 @@ def _autocast(shared: dict[str, Any]) -> Any:
 def _classifier(mode: str, shared: dict[str, Any]) -> Work:
     settings = shared["settings"]
     network = CLASSIFIERS[shared["net"]](Weights(shared["params"]))
-    network = _compiled(network.to(DEVICE, memory_format=_layout(mode)), mode)
+    network = network.to(DEVICE, memory_format=_layout(mode))
     optimiser = torch.optim.SGD(
         network.parameters(),
         settings["learning_rate"],
@@ -96,13 +109,17 @@ def _classifier(mode: str, shared: dict[str, Any]) -> Work:
         for name in ("mean", "std")
     )
 
+    loss_of = _compiled(
+        lambda images, labels: F.cross_entropy(network((images - mean) / std), labels), mode
+    )
+
     def step(_: int, images: Tensor, labels: Tensor) -> list[Tensor]:
-        with _autocast(shared):
-            loss = F.cross_entropy(network((images - mean) / std), labels)
         optimiser.zero_grad()
+        with _autocast(shared):
+            loss = loss_of(images, labels)
         loss.backward()
         optimiser.step()
-        return [loss.detach()]
+        return [loss.detach().clone()]
 
     return _training(step, mode, shared)
 
@@ -118,32 +135,67 @@ def _generator(mode: str, shared: dict[str, Any]) -> Work:
         for side, rate in zip(sides, rates, strict=True)
     ]
     average = copy.deepcopy(autoencoder)
+    noises = torch.tensor(np.array(shared["noise"]), device=DEVICE)
+    updates = [_stepper(optimiser, mode) for optimiser in optimisers]
+
+    def hinge(real: Tensor, fake: Tensor) -> Tensor:
+        return (F.relu(1 - real.float()) + F.relu(1 + fake.float())).sum(dim=1).mean()
+
+    def own_loss(
+        real: Tensor, fake: Tensor, error: Tensor, logits: Tensor, labels: Tensor
+    ) -> Tensor:
+        return (
+            (real.float() - fake.float()).sum(dim=1).mean()
+            + settings["classifier_weight"] * F.cross_entropy(logits, labels)
+            + settings["reconstruction_weight"] * error
+        )
+
     # The discriminator's graph is walked twice, each time for other gradients. A compiled one
-    # would compute them all both times, so only the autoencoder is compiled.
+    # would compute them all both times, so here only the autoencoder is compiled.
     forward = _compiled(autoencoder, mode)
 
-    def step(number: int, images: Tensor, labels: Tensor) -> list[Tensor]:
-        given = torch.tensor(shared["noise"][number % CHECKED_STEPS], device=DEVICE)
-        noise, prior = given if number < CHECKED_STEPS else torch.randn_like(given)
-        images = 2 * images - 1
+    def shared_pass(images: Tensor, labels: Tensor, noise: Tensor, prior: Tensor) -> list[Tensor]:
         with _autocast(shared), torch.nn.utils.parametrize.cached():
-            z, generated, reconstruction, logits = forward(images, noise, prior)
-            real, fake = discriminator(images, z).float(), discriminator(generated, prior).float()
-            losses = [
-                (F.relu(1 - real) + F.relu(1 + fake)).sum(dim=1).mean(),
-                (real - fake).sum(dim=1).mean()
-                + settings["classifier_weight"] * F.cross_entropy(logits, labels)
-                + settings["reconstruction_weight"] * reconstruction,
-            ]
+            z, generated, *rest = forward(images, noise, prior)
+            scores = discriminator(images, z), discriminator(generated, prior)
+            losses = [hinge(*scores), own_loss(*scores, *rest, labels)]
         for side, loss in zip(sides, losses, strict=True):
-            side.zero_grad()
             loss.backward(inputs=list(side.parameters()), retain_graph=side is discriminator)
-        for optimiser in optimisers:
-            optimiser.step()
+        return losses
+
+    # To compile it all, each loss gets a pass of its own, with the other side's tensors detached.
+    plain = peer_generator.without_spectral_norm(discriminator) if mode == "graphs" else None
+
+    @functools.partial(_compiled, mode=mode)
+    def both_losses(images: Tensor, labels: Tensor, noise: Tensor, prior: Tensor) -> list[Tensor]:
+        z, generated, *rest = autoencoder(images, noise, prior)
+        weights = discriminator.normalised()
+        pairs = torch.cat([images, generated]), torch.cat([z, prior])
+        trained = torch.func.functional_call(plain, weights, tuple(x.detach() for x in pairs))
+        fixed = torch.func.functional_call(
+            plain, {n: w.detach() for n, w in weights.items()}, pairs
+        )
+        return [hinge(*trained.chunk(2)), own_loss(*fixed.chunk(2), *rest, labels)]
+
+    def compiled_pass(*inputs: Tensor) -> list[Tensor]:
+        with _autocast(shared):
+            losses = both_losses(*inputs)
+        (losses[0] + losses[1]).backward()
+        return losses
+
+    def step(number: int, images: Tensor, labels: Tensor) -> list[Tensor]:
+        given = noises[number % CHECKED_STEPS]
+        noise, prior = given if number < CHECKED_STEPS else torch.randn_like(given)
+        for side in sides:
+            side.zero_grad()
+        run = compiled_pass if mode == "graphs" else shared_pass
+        losses = run(2 * images - 1, labels, noise, prior)
+        for update in updates:
+            update()
         with torch.no_grad():
             pair = (list(network.parameters()) for network in (average, autoencoder))
             torch._foreach_lerp_(*pair, 1 - settings["ema_decay"])
-        return [loss.detach() for loss in losses]
+        return [loss.detach().clone() for loss in losses]
 
     return _training(step, mode, shared)
 
@@ -177,7 +229,13 @@ def _attack(mode: str, shared: dict[str, Any]) -> Work:
         held = z[:, None].repeat(1, shared["samples"], 1)
         total, at = z.new_zeros(len(z), 1), z.new_ones(held.shape[:2])
         for step in torch.arange(1.0, shared["steps"] + 1, device=DEVICE):
-            end, (z, total, held, at) = z, walk(step.clone(), z, total, held, at)
+            torch.compiler.cudagraph_mark_step_begin()
+            walked = walk(step.clone(), z, total, held, at)
+            # A CUDA graph writes its next outputs over these.
+            end, (z, total, held, at) = (
+                z,
+                [x.clone() for x in walked] if mode == "graphs" else walked,
+            )
         reached = (classifier(end).softmax(dim=1) * targets).sum(dim=1).mean()
         return torch.stack([(end - starts).abs().mean(), reached, at.mean()]).cpu().numpy()
 

@@ -1,5 +1,6 @@
 """Our BigBiGAN in PyTorch."""
 
+import copy
 from typing import Any
 
 import torch
@@ -139,7 +140,28 @@ class Discriminator(nn.Module):
             parametrize.register_parametrization(layer, "weight", norm)
             norm.vector.copy_(first)  # Registering took an iteration.
 
+    def normalised(self) -> dict[str, Tensor]:
+        """Each layer's weight and bias, after one power iteration."""
+        return {
+            f"{name}.{part}": tensor
+            for name, layer in self.named_modules()
+            if hasattr(layer, "flax_name")
+            for part in ("weight", "bias")
+            if (tensor := getattr(layer, part)) is not None
+        }
+
     def forward(self, images: Tensor, z: Tensor) -> Tensor:
         features = [self.of_image(images), self.of_latent(z)]
         features.append(self.of_pair(torch.cat(features, dim=1)))
         return torch.cat([score(x) for score, x in zip(self.scores, features, strict=True)], dim=1)
+
+
+def without_spectral_norm(discriminator: Discriminator) -> nn.Module:
+    """The same layers, to be called with `normalised` weights."""
+    plain = copy.deepcopy(discriminator)
+    for layer in [module for module in plain.modules() if hasattr(module, "flax_name")]:
+        # Not by `remove_parametrizations`, which would alter the class that both copies share.
+        weight, layer.__class__ = layer.parametrizations.weight.original, type(layer).__base__
+        del layer.parametrizations
+        layer.weight = weight
+    return plain

@@ -20,12 +20,12 @@ from typing import Any
 
 import numpy as np
 
-_CONVOLUTIONAL = ("eager", "channels_last", "compile")
+_CONVOLUTIONAL = ("eager", "channels_last", "compile", "graphs")
 # Our case, and the peer's modes.
 SPEEDUPS = {
     **{net: (f"base,net={net}", _CONVOLUTIONAL) for net in ("small", "wrn", "resnext", "densenet")},
     "generator": ("generator", _CONVOLUTIONAL),
-    "attack": ("attack", ("eager", "compile")),
+    "attack": ("attack", ("eager", "compile", "graphs")),
     "augmix": ("augmix", ("pillow",)),
 }
 COSTS = {
@@ -88,6 +88,7 @@ class Side:
             "compile_and_check_seconds": self.first_seconds,
             "peak_host_megabytes": peak,
             "flops": flops,
+            "images": self.shared["rows"].shape[1] if "rows" in self.shared else None,
         }
 
 
@@ -144,11 +145,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--full-size", action="store_true", help="the papers' sizes, for a GPU")
     parser.add_argument(
-        "--skip", nargs="+", choices=_CONVOLUTIONAL[1:], default=[], help="peer modes"
+        "--skip", nargs="*", choices=_CONVOLUTIONAL, help="peer modes (graphs, unless --full-size)"
     )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--out", type=Path, default=Path("runs/bench.json"))
     arguments = parser.parse_args()
+    if arguments.skip is None:
+        arguments.skip = [] if arguments.full_size else ["graphs"]
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one GPU.
     settings = arguments.full_size, arguments.rounds
 
@@ -160,6 +163,7 @@ def main() -> None:
         "full_size": arguments.full_size,
         "matmul_gflops": limit / 1e9,
         **{section: {} for section in ("speedup", "cost", "share_of_matmul_rate", "timings")},
+        "images_per_second": {},
     }
     for name in arguments.only:
         if name == "cost":
@@ -179,11 +183,13 @@ def main() -> None:
         else:
             ours = medians.pop("ours")
             results["speedup"][name] = min(medians.values()) / ours
+            if timed["ours"]["images"]:
+                results["images_per_second"][name] = timed["ours"]["images"] / ours
             if "eager" in timed:
                 results["share_of_matmul_rate"][name] = timed["eager"]["flops"] / ours / limit
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
         arguments.out.write_text(json.dumps(results, indent=2) + "\n")
-    for section in ("speedup", "cost", "share_of_matmul_rate"):
+    for section in ("speedup", "cost", "share_of_matmul_rate", "images_per_second"):
         print(section, {name: round(ratio, 2) for name, ratio in results[section].items()})
 
 

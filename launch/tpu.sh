@@ -2,6 +2,8 @@
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/common.sh"
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/tpu_pod.sh"
 
 usage() {
   cat <<'END'
@@ -11,7 +13,7 @@ usage: launch/tpu.sh ACTION --name=POD --zone=ZONE [OPTIONS] [-- TRAINING_FLAGS]
 
   create   make the pod
   install  copy omada-jax to every worker and install it
-  run      do both as needed, train on all workers, and start again after a preemption
+  run      wait for a pod, install, train through preemptions, and delete the pod
   log      show the end of each worker's log
   stop     save and stop training
   delete   delete the pod
@@ -26,14 +28,18 @@ usage: launch/tpu.sh ACTION --name=POD --zone=ZONE [OPTIONS] [-- TRAINING_FLAGS]
   --extras=LIST       (tpu,tfds)
   --restarts=N        the most restarts and failed tries at a new pod, together (200)
   --poll=S            seconds between looks at the pod (60)
-  --delete            delete the pod once training has finished
+  --keep              keep the pod, and its bill, once training has ended or failed
+  --delete            do not keep it (the default)
+  --grace=S           if this script is gone, the pod deletes itself that long after training (900)
   --print             show the commands and run nothing
 END
 }
 
-readonly INTERRUPTED=75 MAX_SILENT_POLLS=30
+readonly UNAVAILABLE=69 DOWNLOAD_TRIES=4 MAX_SILENT_POLLS=30
 name='' zone='' type='' runtime='' project='' origin=$CHECKOUT ref='' extras=tpu,tfds
-restarts=200 poll=60 delete_after=false create_flags=() scratch=''
+restarts=200 poll=60 grace=900 keep=false create_flags=() scratch=''
+# A pod is ours to delete once we have asked for it, or have started training on it.
+ours=false had_pod=false training=false
 
 action=${1:---help}
 [[ $action == -h || $action == --help ]] || shift
@@ -51,7 +57,9 @@ while (($#)); do
     --extras=*) extras=${1#*=} ;;
     --restarts=*) restarts=${1#*=} ;;
     --poll=*) poll=${1#*=} ;;
-    --delete) delete_after=true ;;
+    --keep) keep=true ;;
+    --delete) keep=false ;;
+    --grace=*) grace=${1#*=} ;;
     --print) PRINT=true ;;
     -h | --help) usage && exit ;;
     --) shift && break ;;
@@ -60,28 +68,9 @@ while (($#)); do
   shift
 done
 
-tpu_vm() {
-  perform gcloud compute tpus tpu-vm "$@" "--zone=$zone" ${project:+"--project=$project"} --quiet
-}
-
 on_workers() {
-  tpu_vm ssh "$name" --worker=all --ssh-flag=-oServerAliveInterval=30 \
+  tpus tpu-vm ssh "$name" --worker=all --ssh-flag=-oServerAliveInterval=30 \
     "--command=$(quoted bash tpu_worker.sh "$@")"
-}
-
-# Unlike describe, list tells a pod that does not exist from a request that failed.
-pod_state() {
-  local pods
-  if pods=$(tpu_vm list '--format=value(name.basename(),state)'); then
-    awk -v name="$name" '$1 == name { state = $2 } END { print state ? state : "MISSING" }' <<<"$pods"
-  else
-    echo UNREACHABLE
-  fi
-}
-
-create() {
-  tpu_vm create "$name" "--accelerator-type=$type" "--version=$runtime" \
-    ${create_flags[@]+"${create_flags[@]}"}
 }
 
 # Packed once, so that every restart runs the same code, and workers need no access to a git host.
@@ -90,7 +79,6 @@ pack() {
     scratch=TEMPORARY_FOLDER
   else
     scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
   fi
   if [[ $origin == *:* && ! -d $origin ]]; then
     perform git clone --quiet --depth=1 ${ref:+"--branch=$ref"} -- "${origin#git+}" "$scratch/clone"
@@ -105,32 +93,8 @@ pack() {
 }
 
 install() {
-  tpu_vm scp "$scratch/omada-source.tar.gz" "$CHECKOUT/launch/tpu_worker.sh" "$name:" --worker=all &&
+  tpus tpu-vm scp "$scratch/omada-source.tar.gz" "$CHECKOUT/launch/tpu_worker.sh" "$name:" --worker=all &&
     on_workers install "$extras"
-}
-
-# Makes the pod READY. A failure is the user's to mend until there has been a pod, and from then
-# on most likely a lack of capacity.
-provide_pod() {
-  local state
-  state=$(pod_state)
-  case $state in
-    READY) return ;;
-    MISSING) ;;
-    PREEMPTED | TERMINATED)
-      had_pod=true
-      tpu_vm delete "$name" || return $INTERRUPTED
-      ;;
-    STOPPED) die "$name is stopped. Start it with gcloud, or delete it." ;;
-    UNREACHABLE)
-      $had_pod || die "gcloud could not list the pods. Check its login, --project and --zone."
-      return $INTERRUPTED
-      ;;
-    *) say "$name is $state." && return $INTERRUPTED ;;
-  esac
-  create && return
-  $had_pod || die "$name could not be created. See gcloud's message above."
-  return $INTERRUPTED
 }
 
 # After a failure with status $1: a pod that has gone is the cause, and then a restart helps.
@@ -139,7 +103,7 @@ blame() {
   return "$1"
 }
 
-# Waits for training to end. Returns 0, INTERRUPTED, or the status of a failure.
+# Waits for training to end. Returns 0, INTERRUPTED, UNAVAILABLE, or the status of a failure.
 follow() {
   local state reply statuses silent=0
   while true; do
@@ -147,7 +111,12 @@ follow() {
     state=$(pod_state)
     case $state in
       READY | UNREACHABLE) ;;
-      MISSING | DELETING) die "$name was deleted. Run the same command to resume on a new pod." ;;
+      MISSING | DELETING)
+        # The queue deletes a pod that it preempts, and keeps the request.
+        [[ $(request_state) =~ ^(ACTIVE|SUSPEND|FAILED) ]] && return $INTERRUPTED
+        training=false
+        die "$name was deleted. Run the same command to resume on a new pod."
+        ;;
       *) say "$name is $state." && return $INTERRUPTED ;;
     esac
     if ! reply=$(on_workers status 2>&1); then
@@ -160,7 +129,16 @@ follow() {
     case $statuses in
       ' 0 ') return ;;
       '  ' | ' running ' | ' 0 running ') ;;
-      *' stopped '*) die "Training was stopped on request. Run the same command to resume." ;;
+      *' stopped '*)
+        on_workers clear # Which waits until each has saved.
+        training=false
+        die "Training was stopped on request. Run the same command to resume."
+        ;;
+      *" $UNAVAILABLE "*)
+        on_workers clear
+        on_workers log
+        return $UNAVAILABLE
+        ;;
       # 143 is SIGTERM outside a training loop, and a worker that rebooted has lost its process.
       *' 75 '* | *' 143 '* | *' lost '*)
         on_workers clear
@@ -177,49 +155,70 @@ follow() {
 }
 
 attempt() {
+  local status=0 guard=''
   provide_pod || return
   had_pod=true
-  if install && on_workers start "$@" --distributed; then
-    say "Training on $name. It goes on if this script ends; the same command takes it up again."
-    follow
-  else
-    blame 1
-  fi
+  install || blame $UNAVAILABLE || return
+  $keep || guard=$(removal_by_a_worker)
+  on_workers start "$@" --distributed || blame 1 || return
+  ours=true training=true
+  on_workers guard "$grace" "$guard"
+  say "Training on $name. It goes on if this script ends; the same command takes it up again."
+  follow || status=$?
+  training=false
+  return $status
 }
 
 run() {
-  local count status
-  had_pod=false
-  for ((count = 0; count <= restarts; count++)); do
-    if ((count)); then
-      say "Trying again ($count of $restarts)."
-      sleep "$poll"
-    fi
+  local status count=0 downloads=0
+  while true; do
     status=0
     attempt "$@" || status=$?
-    ((status == INTERRUPTED)) || break
+    case $status in
+      "$WAITING") ;;
+      "$UNAVAILABLE")
+        ((++downloads < DOWNLOAD_TRIES)) || break
+        say "A download or an install failed. Trying again."
+        ;;
+      "$INTERRUPTED")
+        ((++count <= restarts)) || break
+        say "Trying again ($count of $restarts)."
+        ;;
+      *) break ;;
+    esac
+    sleep "$poll"
   done
   case $status in
     0) say "Finished: $(flag_value --workdir "$@")/report.html" ;;
     "$INTERRUPTED") say "error: Gave up after $restarts restarts. Run the same command to resume." ;;
-    *) say "error: The run failed; see the messages above." ;;
+    *) status=1 && say "error: The run failed; see the messages above." ;;
   esac
-  if ((status == 0)) && $delete_after; then
-    tpu_vm delete "$name"
-  else
-    say "$name is billed until you delete it: $(quoted "$0" delete "--name=$name" "--zone=$zone" \
-      ${project:+"--project=$project"})"
-  fi
   return "$status"
+}
+
+# However the script ends. Training that goes on keeps its pod, which then deletes itself.
+clean_up() {
+  local status=$? command
+  [[ -z $scratch ]] || rm -rf "$scratch"
+  command=$(quoted "$0" delete "--name=$name" "--zone=$zone" ${project:+"--project=$project"})
+  if $ours && ! $training && ! $keep; then
+    remove_for_good && say "$name is deleted." && return
+    ((status)) || status=1
+  fi
+  if $ours || $had_pod; then say "$name is billed until it is deleted: $command"; fi
+  exit "$status"
 }
 
 print_run() {
   echo "# Unless the pod is there:" && create
+  echo "# If there is no capacity:" && enqueue
   install
   on_workers start "$@" --distributed
-  echo "# Every $poll seconds:" && tpu_vm list '--format=value(name.basename(),state)'
+  $keep || on_workers guard "$grace" "$(removal_by_a_worker)"
+  echo "# Every $poll seconds:" && tpus tpu-vm list '--format=value(name.basename(),state)'
   on_workers status
-  echo "# After a preemption, this, and then everything from create on:" && tpu_vm delete "$name"
+  echo "# At the end; and after a preemption, before everything from create on:"
+  tpus tpu-vm delete "$name"
 }
 
 case $action in
@@ -229,6 +228,7 @@ case $action in
 esac
 [[ -n $name && -n $zone ]] || die "Give --name=POD and --zone=ZONE."
 need_count --restarts "$restarts"
+need_count --grace "$grace"
 [[ $poll =~ ^[0-9]+(\.[0-9]+)?$ ]] || die "--poll takes a number of seconds, not '$poll'."
 if [[ $action == create || $action == run ]] && [[ -z $type || -z $runtime ]]; then
   die "Give --type and --runtime. gcloud compute tpus tpu-vm accelerator-types list, and" \
@@ -240,6 +240,10 @@ if [[ $action == run ]]; then
     die "Give --workdir=gs://BUCKET/FOLDER after --. Workers share no disk, and lose their own."
 fi
 need_program gcloud "Install the Google Cloud CLI and log in."
+$PRINT || trap clean_up EXIT
+trap 'exit 129' HUP
+trap 'exit 130' INT
+trap 'exit 143' TERM
 
 case $action in
   create) create ;;
@@ -252,5 +256,5 @@ case $action in
     if $PRINT; then print_run "$@"; else run "$@"; fi
     ;;
   log | stop) on_workers "$action" ;;
-  delete) tpu_vm delete "$name" ;;
+  delete) if $PRINT; then tpus tpu-vm delete "$name"; else remove; fi ;;
 esac

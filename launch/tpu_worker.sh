@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs on each worker of a pod, for tpu.sh. gcloud repeats a command whose connection drops, so
 # every action is safe to repeat, and training is detached from the connection.
-# usage: tpu_worker.sh [--print] install EXTRAS | start FLAGS... | status | log | stop | clear
+# usage: tpu_worker.sh [--print] install EXTRAS | start FLAGS... | guard SECONDS COMMAND |
+#                                status | log | stop | clear
 set -euo pipefail
 
 state=$HOME/omada-launch
@@ -24,6 +25,7 @@ install() {
     echo "Training is running, so the installed code stays as it is."
     return
   fi
+  perform rm -f "$state/guard" # The launching script is alive, and another start will follow.
   # The images' own Python is too old; uv brings a newer one.
   if [[ ! -x $state/uv/bin/uv ]]; then
     perform python3 -m pip install --quiet --target "$state/uv" uv
@@ -55,6 +57,26 @@ start() {
   fi
 }
 
+# If training has been over for that long, nobody is watching, and the command deletes the pod.
+guard() {
+  local token=$$-$RANDOM
+  echo "$token" >"$state/guard"
+  [[ -n $2 ]] || return 0
+  setsid bash "$0" watch "$token" "$@" </dev/null >>"$state/train.log" 2>&1 &
+}
+
+watch() {
+  local idle=0
+  while [[ -e $state/guard && $(<"$state/guard") == "$1" ]]; do
+    if running; then idle=0; else idle=$((idle + 1)); fi
+    if ((idle > $2)); then
+      bash -c "$3" && return
+      idle=0
+    fi
+    sleep 1
+  done
+}
+
 status() {
   if [[ -e $state/stopped ]]; then
     echo "omada-status stopped"
@@ -81,6 +103,7 @@ shift || true
 case $action in
   install) install "$1" ;;
   start) start "$@" ;;
+  guard | watch) "$action" "$@" ;;
   status) status ;;
   # Progress bars redraw with carriage returns.
   log) tail -c 20000 "$state/train.log" | tr '\r' '\n' | tail -n 30 ;;

@@ -24,6 +24,7 @@ MODULES = {
 # Names that have left their module, by the path that the module had.
 NAMES = {
     "data": {"default_config": "config.defaults:data_config"},
+    "data.assembly": {"logger": "data.made_splits:_logger"},
     "data.config": {"default_config": "config.defaults:data_config"},
     "shift": {"default_config": "config.defaults:shift_config"},
     "shift.evaluation": {"default_config": "config.defaults:shift_config"},

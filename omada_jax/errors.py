@@ -12,6 +12,10 @@ class Busy(UserError):
     """Another process holds the folder."""
 
 
+class Unavailable(UserError):
+    """A download failed, and may work later."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal asked the run to stop, and it saved a checkpoint first."""
 
@@ -22,3 +26,11 @@ def unknown_choice(kind: str, given: object, choices: Iterable[str]) -> UserErro
     nearest = difflib.get_close_matches(str(given), valid, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UserError(f"Unknown {kind} {given!r}.{hint}\nValid choices: {', '.join(valid)}")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """XLA has no class for it, and words it in several ways."""
+    text = str(error).lower()
+    is_exhausted = "resource_exhausted" in text and any(w in text for w in ("memory", "allocat"))
+    is_xlas = isinstance(error, RuntimeError | ValueError) and not isinstance(error, UserError)
+    return is_xlas and (is_exhausted or "out of memory" in text)

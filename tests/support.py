@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -113,7 +114,7 @@ def compilations():
     logger.handlers, logger.propagate = [handler], False
     try:
         with jax.log_compiles():
-            yield lambda name: sum(line.startswith(f"Compiling jit({name})") for line in lines)
+            yield lambda name: sum(bool(re.match(rf"Compiling (\w+\()?{name}\b", x)) for x in lines)
     finally:
         logger.handlers, logger.propagate = before
 

@@ -24,3 +24,4 @@ jobs:
           cache: pip
           cache-dependency-path: constraints.txt
       - run: bash .ci/run
+      - run: make tpu-check CASES=small_8

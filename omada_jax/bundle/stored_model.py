@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.export
 from etils import epath
 
 from omada_jax.classifier.model import Model

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.export
 import numpy as np
 from etils import epath
 
@@ -188,4 +189,4 @@ def _write_generator(generator: Generator, stage: epath.Path) -> dict[str, Any]:
 
 def _write_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
     # Straight to the disk: the stage is already all or nothing, and weights can be gigabytes.
-    np.savez(path, allow_pickle=False, **arrays)
+    np.savez(path, **arrays)

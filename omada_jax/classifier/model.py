@@ -160,6 +160,9 @@ class Predictor:
         parts = [self._map.queue(each, images) for each in self._passes(copies, one_pass=False)]
         return lambda: _by_member([fetch() for fetch in parts])
 
+    def program(self, variables: Any, images: np.ndarray) -> devices.Program:
+        return self._map.program(self._model.members([variables])[0], images)
+
     def _passes(self, copies: Sequence[Any], one_pass: bool) -> list[tuple[Any, Any]]:
         if one_pass:
             return [(copy, None) for copy in copies]

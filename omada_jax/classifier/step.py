@@ -13,6 +13,7 @@ import optax
 from omada_jax.classifier.model import Model
 from omada_jax.methods import Augmentation, Batch
 from omada_jax.runtime import devices
+from omada_jax.runtime.sharing import WHOLE, Share
 
 
 class TrainState(flax.struct.PyTreeNode):
@@ -33,6 +34,10 @@ class Examples(NamedTuple):
     rows: Any
     supplied: tuple[Any, ...]
     soft_labels: Any = None
+
+
+class SharedExamples(Examples):
+    """One device's share of it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,21 +61,24 @@ class Step:
         )
 
     def augment(self, states: tuple[Any, ...], examples: Examples, key: jax.Array) -> Batch:
-        """Every view of the global batch, with axes [views, batch]."""
+        """Every view of the examples, with axes [views, rows]."""
+        share = Share(devices.count()) if isinstance(examples, SharedExamples) else WHOLE
         targets = jax.nn.one_hot(examples.labels, self.model.inputs.num_classes)
         targets = targets if examples.soft_labels is None else examples.soft_labels
 
         def view(member: jax.Array, states: tuple[Any, ...]) -> Batch:
-            batch = Batch(examples.images / 255, targets, examples.labels, examples.rows, member)
+            images = examples.images / 255
+            batch = Batch(images, targets, examples.labels, examples.rows, member, share=share)
             for index, stage in enumerate(self.stages):
                 stage_key = jax.random.fold_in(jax.random.fold_in(key, member), index)
+                batch = batch.held_as(share if stage.takes_shares else WHOLE)
                 batch = batch.replace(supplied=examples.supplied[index])
                 batch = stage.apply(states[index], batch, stage_key)
                 # A stage may change the images' size, which a pooling network does not mind.
                 rows, channels = len(batch.labels), examples.images.shape[-1]
                 chex.assert_shape(batch.images, (rows, None, None, channels))
                 chex.assert_shape(batch.targets, (rows, targets.shape[-1]))
-            return batch.replace(supplied=None)
+            return batch.replace(supplied=None).held_as(share)
 
         return jax.vmap(view)(jnp.arange(self.model.views), states)
 
@@ -78,14 +86,17 @@ class Step:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         augment_key, dropout_key = jax.random.split(key)
         batch = self.augment(state.augmentations, examples, augment_key)
-        params = state.variables["params"]
-        (loss, (logits, statistics)), gradients = jax.value_and_grad(self._loss, has_aux=True)(
-            params, state.variables, batch, dropout_key
-        )
-        updates, optimiser = self.optimiser.update(devices.mean(gradients), state.optimiser, params)
-        logits = devices.global_rows(logits, axis=1)
+        params, share = state.variables["params"], Share(devices.count())
+        with devices.products(self.dtype):
+            (loss, (logits, statistics)), gradients = jax.value_and_grad(self._loss, has_aux=True)(
+                params, state.variables, jax.vmap(lambda b: b.held_as(share))(batch), dropout_key
+            )
+            gradients = devices.mean(gradients)
+            updates, optimiser = self.optimiser.update(gradients, state.optimiser, params)
+        # The compiler drops whatever of this no stage reads.
+        whole, logits = jax.vmap(lambda b: b.held_as(WHOLE))(batch), share.gathered(logits, axis=1)
         observed = tuple(
-            jax.vmap(stage.observe)(stage_state, batch, logits)
+            jax.vmap(stage.observe)(stage_state, whole, logits)
             for stage, stage_state in zip(self.stages, state.augmentations, strict=True)
         )
         state = state.replace(
@@ -99,26 +110,27 @@ class Step:
     def _loss(
         self, params: Any, variables: Any, batch: Batch, dropout_key: jax.Array
     ) -> tuple[jax.Array, tuple[jax.Array, Any]]:
-        def flat_share(array: jax.Array) -> jax.Array:
-            return jax.lax.collapse(devices.local_rows(array, axis=1), 0, 2)
+        def flat(array: jax.Array) -> jax.Array:
+            return jax.lax.collapse(array, 0, 2)
 
+        keys = jax.random.split(dropout_key, (self.model.views, batch.share.total(batch.labels[0])))
         layers = self.model.layers(
             dtype=self.dtype,
             training=True,
             axis_name=devices.AXIS,
-            dropout_keys=flat_share(jax.random.split(dropout_key, batch.labels.shape)),
+            dropout_keys=flat(batch.share.of(keys, axis=1)),
             site=lambda site, x: _mix_hidden(batch, site, x),
             key=dropout_key,
-            feature_shift=None if batch.feature_shift is None else flat_share(batch.feature_shift),
+            feature_shift=None if batch.feature_shift is None else flat(batch.feature_shift),
         )
         logits, statistics = self.model.network.apply(
             {**variables, "params": params},
-            self.model.normalise(flat_share(batch.images)),
+            self.model.normalise(flat(batch.images)),
             layers,
             mutable=self.model.collections(variables),
         )
         logits = logits.astype(jnp.float32)
-        targets = flat_share(batch.targets)
+        targets = flat(batch.targets)
         if self.class_weights is not None:
             targets *= jnp.array(self.class_weights)
         loss = optax.softmax_cross_entropy(logits, targets).mean()
@@ -129,6 +141,6 @@ def _mix_hidden(batch: Batch, site: int, x: jax.Array) -> jax.Array:
     if batch.hidden_site is None or batch.hidden_weights is None:
         return x
     weights = jnp.where(batch.hidden_site[:, None] == site, batch.hidden_weights, 1.0)
-    weights = devices.local_rows(weights, axis=1)[..., None].astype(x.dtype)
+    weights = weights[..., None].astype(x.dtype)
     own = x.reshape(*weights.shape[:2], -1)
     return (weights * own + (1 - weights) * devices.reversed_rows(own, axis=1)).reshape(x.shape)

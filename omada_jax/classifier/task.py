@@ -12,7 +12,7 @@ from scipy import special
 
 from omada_jax.classifier.model import Model, Predictor, images_at_once
 from omada_jax.classifier.optimiser import make_optimiser, with_backbone_rate
-from omada_jax.classifier.step import Examples, Step, TrainState
+from omada_jax.classifier.step import Examples, SharedExamples, Step, TrainState
 from omada_jax.data import Dataset
 from omada_jax.data.lazy import LazyImages
 from omada_jax.evaluation import Predictions, measure
@@ -61,8 +61,8 @@ class ClassifierTask:
         self._update = devices.parallel(self.pure_step.train_step, donate_first=True)
         batch_size = config.evaluation.batch_size
         if isinstance(dataset.train.images, LazyImages):
-            each = images_at_once(dataset.image_shape, -(-batch_size // jax.device_count()))
-            batch_size = each * jax.device_count()
+            each = images_at_once(dataset.image_shape, -(-batch_size // devices.count()))
+            batch_size = each * devices.count()
         self.predict = Predictor(model, batch_size)
 
     def run(self, settings: loop.Settings) -> loop.Result:
@@ -75,18 +75,42 @@ class ClassifierTask:
         return loop.State(states, best)
 
     def examples(self, member: int, step: int) -> Examples:
+        """The global batch."""
+        return Examples(*self._gathered(member, step, shared=False))
+
+    def shares(self, member: int, step: int) -> SharedExamples:
+        """This host's part of it, with a leading axis of devices. No other image is read."""
+        return SharedExamples(*self._gathered(member, step, shared=True))
+
+    def _gathered(self, member: int, step: int, shared: bool) -> tuple[Any, ...]:
         train, size = self._dataset.train, self._config.train.batch_size
         seed = (self._config.seed, member)
         rows = order.batch_rows((*seed, 0), len(train), size, step)
-        supplied = tuple(
-            stage.supply((*seed, index + 1), step, size) for index, stage in enumerate(self._stages)
-        )
+        rows = devices.shares(rows) if shared else rows
+
+        def supplied(index: int, stage: Augmentation) -> Any:
+            arguments = (*seed, index + 1), step, size
+            if shared and stage.takes_shares:
+                return stage.supply_shares(*arguments)
+            arrays = stage.supply(*arguments)
+            return devices.broadcast(arrays) if shared else arrays
+
+        extras = tuple(supplied(*pair) for pair in enumerate(self._stages))
         soft = None if train.soft_labels is None else train.soft_labels[rows]
-        return Examples(train.images[rows], train.labels[rows], rows, supplied, soft)
+        return devices.taken(train.images, rows), train.labels[rows], rows, extras, soft
+
+    def programs(self) -> dict[str, devices.Program]:
+        state = jax.eval_shape(self.pure_step.init, jax.random.key(0))
+        return {
+            "step": devices.Program(self.pure_step.train_step, state, (self.shares(0, 0),), True),
+            "prediction": self.predict.program(
+                state.variables, self._dataset.validation.images[:1]
+            ),
+        }
 
     def step(self, states: States, step: int) -> tuple[States, dict[str, list[jax.Array]]]:
         updated = [
-            self._update(state, devices.broadcast(self.examples(member, step)))
+            self._update(state, self.shares(member, step))
             for state, member in zip(states, self._members, strict=True)
         ]
         return tuple(state for state, _ in updated), {"loss": [loss for _, loss in updated]}

@@ -6,10 +6,12 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from omada_jax.errors import Stopped, UserError, unknown_choice
+from omada_jax.errors import Stopped, Unavailable, UserError, is_out_of_memory, unknown_choice
 
 # EX_TEMPFAIL: a launcher that sees it should run the same command again.
 STOPPED_STATUS = 75
+# EX_UNAVAILABLE, for the launcher of a pod: a few more tries are worth their cost.
+UNAVAILABLE_STATUS = 69
 
 COMMANDS = {
     "train": "Train on a folder of photos, or run every phase of a config; resumes",
@@ -41,6 +43,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return importlib.import_module(f"{__name__}.{name}").main(rest)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        is_launched = "--distributed" in rest
+        return UNAVAILABLE_STATUS if isinstance(error, Unavailable) and is_launched else 1
+    except (RuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        print(
+            "error: The device ran out of memory. End other programs on it, lower a run's "
+            "evaluation.batch_size or data.image_size, or set JAX_PLATFORMS=cpu.",
+            file=sys.stderr,
+        )
         return 1
     except Stopped as stop:
         print(stop, file=sys.stderr)

@@ -3,10 +3,13 @@
 import argparse
 import json
 import logging
+import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import PurePath
 
 from omada_jax.commands import config_flags
+from omada_jax.errors import UserError
 
 
 def main(argv: Sequence[str]) -> int:
@@ -31,6 +34,11 @@ def main(argv: Sequence[str]) -> int:
         action="store_true",
         help="print the plan, estimate its time and memory, and stop",
     )
+    parser.add_argument(
+        "--topology",
+        metavar="TPU",
+        help="with --dry-run: compile for a pod such as v5litepod-8 or v5e:2x4, and say if it fits",
+    )
     parser.add_argument("--print-config", action="store_true", help="print every key and stop")
     arguments, overrides = config_flags.parse(parser, argv)
     if not (arguments.config or arguments.source):
@@ -40,8 +48,38 @@ def main(argv: Sequence[str]) -> int:
         and overrides.setdefault("data.source", arguments.source) != arguments.source
     ):
         parser.error("give SOURCE or --config.data.source, and not both")
-    spec = arguments.config or "photos"
+    if not arguments.topology:
+        return _train(arguments, overrides)
+    if not arguments.dry_run:
+        parser.error("--topology goes with --dry-run. A real run uses the devices that it finds")
+    os.environ["JAX_PLATFORMS"] = "cpu"  # Or libtpu would look for chips here.
+    return _rehearse(arguments, overrides)
 
+
+def _rehearse(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
+    from omada_jax.config.loading import load_config
+    from omada_jax.runs import rehearsal
+    from omada_jax.runs.plan import make_plan
+    from omada_jax.runtime import devices
+    from omada_jax.runtime.topology import Topology
+
+    pod, config = (
+        Topology.named(arguments.topology),
+        load_config(arguments.config or "photos", overrides),
+    )
+    if config.model.backbone:
+        raise UserError("--topology is for networks that start from nothing, and not a backbone.")
+    chips, fits = pod.compilers_devices() or pod.stand_ins(), False
+    with devices.imagining(chips), tempfile.TemporaryDirectory() as folder:
+        plan = make_plan(config, folder)
+        print(plan.describe().partition("\n")[2], flush=True)  # It has no workdir yet.
+        for line, fits in rehearsal.check_memory(plan, pod, chips):  # noqa: B007
+            print(f"{'memory':<11} {line}", flush=True)
+    return 0 if fits else 1
+
+
+def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
+    spec = arguments.config or "photos"
     # Imported late, so that --help is instant.
     from omada_jax.config.loading import flatten, load_config, split_spec
     from omada_jax.data import readers

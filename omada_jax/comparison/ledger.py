@@ -55,7 +55,7 @@ class Ledger:
         return Finished(**self._entry(job)[split])
 
     def trained_on(self, job: Job) -> list[str]:
-        return [self._entry(job)["fingerprints"]["train"]] if self.holds(job) else []
+        return [self._entry(job)["fingerprints"].get("train", "")] if self.holds(job) else []
 
     def check(self, job: Job, fingerprints: Mapping[str, str]) -> None:
         if self.holds(job) and self._entry(job)["fingerprints"] != fingerprints:

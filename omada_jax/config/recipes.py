@@ -54,11 +54,13 @@ def paper_config(choices: str, source: str) -> ConfigDict:
         config.ensemble.dropout_rate = 0.2
     if chosen.recipe == "camixup":
         config.data.validation_examples = 2500
-        config.augment.pad = find_method(chosen.method).slides_pad or config.augment.pad
+        config.augment.pad = find_method(chosen.method).slides_pad or 2
         train.update(nesterov=True, warmup_epochs=1.0, decay=0.2, batch_size=128)
-        decay, epochs, drops = 6e-4, 200, (60, 120, 160)
+        decay, epochs, drops = 4e-4, 200, (60, 120, 160)
         if chosen.ensemble == "batch":
-            epochs, drops = 250, (100, 200, 225)
+            decay, epochs, drops = 6e-4, 250, (100, 200, 225)
+        elif chosen.ensemble == "dropout":
+            config.ensemble.dropout_rate, train.learning_rate = 0.1, 0.05
     train.update(weight_decay=decay, epochs=epochs, milestones=tuple(at / epochs for at in drops))
     return _with_methods_settings(config)
 

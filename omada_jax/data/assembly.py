@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from omada_jax._moved import former_names
 from omada_jax.data import cache, checks, pictures
 from omada_jax.data.config import BACKBONES_OWN
 from omada_jax.data.copies import find_copies
@@ -22,6 +23,7 @@ from omada_jax.data.source import SPLITS, Problem, Source
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
 
+__getattr__ = former_names(__name__)
 # Files keep their size if they share one that is no larger than the first of these.
 _LARGEST_KEPT_SIDE = 64
 _DEFAULT_SIDE = 32

@@ -8,6 +8,7 @@ import importlib.util
 import json
 import logging
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,17 +16,24 @@ from typing import Any
 import numpy as np
 import requests
 import tensorflow_datasets as tfds
+import urllib3
 from tensorflow_datasets.core.download import downloader
 from tensorflow_datasets.core.utils import gcs_utils
 from tqdm import tqdm
 
 from omada_jax.data import cache
 from omada_jax.data.limits import MAX_CLASSES
-from omada_jax.data.tfds_source import FAILURE, MANIFEST, PREFIX, array_paths
-from omada_jax.errors import UserError, unknown_choice
+from omada_jax.data.tfds_source import FAILURE, MANIFEST, PREFIX, UNAVAILABLE_STATUS, array_paths
+from omada_jax.errors import Unavailable, UserError, unknown_choice
 
 _CONNECT_SECONDS = 4
 _SILENCE_SECONDS = 20
+_SECONDS_BEFORE_RETRIES = (0.5, 2, 4)
+_NETWORK_ERRORS = (
+    requests.RequestException,
+    urllib3.exceptions.HTTPError,
+    tfds.download.DownloadError,
+)
 _RECORDS_PER_READ = 1024
 _USUAL = ("cifar10", "cifar100", "svhn_cropped", "mnist", "fashion_mnist")
 _INSTALL = "pip install 'omada-jax[tfds]'"
@@ -39,10 +47,10 @@ def main(name: str, tfds_dir: str, own_dir: str, out: str, *splits: str) -> int:
         tfds.disable_progress_bar()
     _limit_network()
     try:
-        _export(name, _prepared(name, tfds_dir, own_dir), splits, Path(out))
+        _export(name, _prepared(name, tfds_dir, own_dir, splits), splits, Path(out))
     except UserError as error:
         Path(out, FAILURE).write_text(str(error), "utf-8")
-        return 1
+        return UNAVAILABLE_STATUS if isinstance(error, Unavailable) else 1
     return 0
 
 
@@ -55,39 +63,63 @@ def _limit_network() -> None:
     )
 
 
-def _prepared(name: str, tfds_dir: str, own_dir: str) -> Any:
+def _prepared(name: str, tfds_dir: str, own_dir: str, splits: Sequence[str]) -> Any:
     builder = _builder(name, tfds_dir or None)
     if not builder.is_prepared() and not tfds_dir:
         # ArrayRecord files in TFDS's own folder would break the user's later `tfds.load`.
         builder = _builder(name, own_dir)
     _check_features(name, builder.info.features)
-    if builder.is_prepared():
-        return builder
+    downloads, urls = f"{builder.data_dir_root}/downloads", list(builder.url_infos or ())
+    if not builder.is_prepared() and builder.name == "svhn_cropped":
+        # TFDS would fetch all of it, and 1.3 of its 1.6 GB are the `extra` split. A part is kept
+        # in our own folder, where nobody takes it for the whole.
+        wanted = sorted({split.partition("[")[0] for split in splits})
+        urls = [url for url in urls if url.rpartition("/")[2].partition("_")[0] in wanted] or urls
+        builder = _builder(name, f"{own_dir}/{'-'.join(wanted)}")
+        builder._split_generators = functools.partial(_svhn_splits, builder, urls)
+    return builder if builder.is_prepared() else _downloaded(name, builder, urls, downloads)
 
-    urls = "".join(f"  {url}\n" for url in builder.url_infos or ())
+
+def _svhn_splits(builder: Any, urls: list[str], dl_manager: Any) -> dict[str, Any]:
+    files = dl_manager.download({url.rpartition("/")[2].partition("_")[0]: url for url in urls})
+    return {split: builder._generate_examples(f"{split}_", path) for split, path in files.items()}
+
+
+def _downloaded(name: str, builder: Any, addresses: list[str], downloads: str) -> Any:
+    urls = "".join(f"  {url}\n" for url in addresses)
     if not _has_tensorflow():
         raise UserError(
             f"Could not download and prepare {PREFIX}{name}: that needs TensorFlow, once.\n{urls}"
             f"Run {_INSTALL}, or set data.tfds_dir to a prepared copy,\nor {_LOCAL}"
         )
     try:
-        builder.download_and_prepare(
-            file_format="array_record",
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False),
-        )
-    except (requests.RequestException, tfds.download.DownloadError) as error:
-        manual = Path(builder.data_dir_root, "downloads", "manual")
-        raise UserError(
+        _download_and_prepare(builder, downloads)
+    except _NETWORK_ERRORS as error:
+        raise Unavailable(
             f"Could not download {PREFIX}{name} ({_root_cause(error)}):\n{urls}"
-            f"Fetch that elsewhere and put it in {manual},\n"
+            f"Fetch that elsewhere and put it in {downloads}/manual,\n"
             f"or set data.tfds_dir to a prepared copy,\nor {_LOCAL}"
         ) from error
     except Exception as error:  # Each builder fails in its own way.
         raise UserError(
             f"TFDS could not prepare {PREFIX}{name}: {str(error).strip()[:500]}\n"
-            f"Remove any damaged download from {builder.data_dir_root}/downloads,\nor {_LOCAL}"
+            f"Remove any damaged download from {downloads},\nor {_LOCAL}"
         ) from error
     return builder
+
+
+def _download_and_prepare(builder: Any, downloads: str) -> None:
+    """TFDS's own retries do not cover a connection that breaks in the middle of a file."""
+    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    for pause in (*_SECONDS_BEFORE_RETRIES, None):
+        try:
+            return builder.download_and_prepare(
+                file_format="array_record", download_dir=downloads, download_config=config
+            )
+        except _NETWORK_ERRORS:
+            if pause is None:
+                raise
+            time.sleep(pause)
 
 
 def _builder(name: str, data_dir: str | None) -> Any:

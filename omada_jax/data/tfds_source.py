@@ -13,7 +13,7 @@ from filelock import FileLock
 from omada_jax.data import cache
 from omada_jax.data.dataset import Split
 from omada_jax.data.source import SPLITS, Part, Source
-from omada_jax.errors import UserError
+from omada_jax.errors import Unavailable, UserError
 
 __all__ = ["PREFIX", "read", "read_split"]
 
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 PREFIX = "tfds:"
 MANIFEST = "manifest.json"
 FAILURE = "failure.txt"
+UNAVAILABLE_STATUS = 69
 
 
 def read(name: str, tfds_dir: str = "", cache_dir: str = "") -> Source:
@@ -62,7 +63,8 @@ def _exported(
         if found := _stored(folder):
             return found
         if (folder / FAILURE).exists():
-            raise UserError((folder / FAILURE).read_text("utf-8"))
+            kind = Unavailable if status == UNAVAILABLE_STATUS else UserError
+            raise kind((folder / FAILURE).read_text("utf-8"))
     raise UserError(
         f"The process that prepares {PREFIX}{name} ended with status {status}.\n"
         "See its messages above, or set data.source to local files."
@@ -91,8 +93,9 @@ def _run_child(name: str, splits: Sequence[str], tfds_dir: str, own_dir: Path, o
         "JAX_PLATFORMS": "cpu",
         "TF_CPP_MIN_LOG_LEVEL": "3",
         "TF_ENABLE_ONEDNN_OPTS": "0",
-        "NO_GCE_CHECK": "true",
     }
+    if "://" not in tfds_dir:  # A private bucket needs the credentials that this would turn off.
+        environment["NO_GCE_CHECK"] = "true"
     module = "omada_jax.data.tfds_export"
     command = [sys.executable, "-m", module, name, tfds_dir, str(own_dir), str(out), *splits]
     # Our standard output may be JSON that another program reads.

@@ -5,6 +5,9 @@ batch is shuffled and dealt into nine equal hands, one for each operation, so th
 static and all the work is used. Depths are dealt likewise. Every chain and round has its own
 shuffle, so each image on its own has exactly AugMix's distribution; only the number of images
 in a batch that get an operation is fixed rather than binomial.
+
+A device's share of a batch has no such fixed numbers, and an accelerator is slow to shuffle images.
+There each image reads its own operations from the same deal, and selects among the results.
 """
 
 from typing import NamedTuple
@@ -15,6 +18,8 @@ import numpy as np
 
 from omada_jax.errors import UserError
 from omada_jax.imaging import colour, geometry
+from omada_jax.runtime import devices
+from omada_jax.runtime.sharing import WHOLE, Share
 
 __all__ = ["OPERATIONS", "augmix"]
 
@@ -46,7 +51,7 @@ class Draws(NamedTuple):
     strength: jax.Array  # [batch]: the weight of the chains against the original.
 
 
-def augmix(key: jax.Array, images: jax.Array) -> jax.Array:
+def augmix(key: jax.Array, images: jax.Array, share: Share = WHOLE) -> jax.Array:
     """Blends each image with three random chains of one to three operations.
 
     `images` is floating-point [batch, height, width, channels] in [0, 1], with 1 or 3 channels.
@@ -59,11 +64,16 @@ def augmix(key: jax.Array, images: jax.Array) -> jax.Array:
         )
     if not jnp.issubdtype(images.dtype, jnp.floating):
         raise UserError(f"AugMix needs floats in [0, 1], not {images.dtype}. Divide by 255 first.")
-    draws = draw(key, len(images))
+    draws = draw(key, share.total(images))
     originals = images.astype(jnp.float32)
-    chains = _run_chains(draws, jnp.round(jnp.clip(originals, 0, 1) * 255).astype(jnp.uint8))
-    weights = (draws.strength * draws.chain_weights / 255)[..., None, None, None]
-    blend = (1 - draws.strength)[:, None, None, None] * originals
+    pixels = jnp.round(jnp.clip(originals, 0, 1) * 255).astype(jnp.uint8)
+    if devices.on_cpu() and share == WHOLE:
+        chains = _run_chains(draws, pixels)
+    else:
+        chains = _run_chains_in_place(draws, pixels, share.positions(pixels))
+    strength = share.of(draws.strength)
+    weights = (strength * share.of(draws.chain_weights, axis=1) / 255)[..., None, None, None]
+    blend = (1 - strength)[:, None, None, None] * originals
     for chain in range(CHAINS):
         blend += weights[chain] * chains[chain]
     return jnp.clip(blend, 0, 1).astype(images.dtype)
@@ -80,7 +90,8 @@ def draw(key: jax.Array, batch_size: int) -> Draws:
     depth, weights, strength = rest.reshape(CHAINS, 3, -1).swapaxes(0, 1)
 
     thirds = jnp.argsort(depth).reshape(CHAINS, MAX_DEPTH, third)
-    _, image = jax.lax.sort_key_val(shuffle, thirds[:, _THIRD_OF_ROUND])
+    by_round = jnp.stack([thirds[:, number] for number in _THIRD_OF_ROUND.tolist()], axis=1)
+    _, image = jax.lax.sort_key_val(shuffle, by_round)
 
     def deal(values: jax.Array) -> jax.Array:
         return values.reshape(CHAINS, rounds, len(OPERATIONS), hand).transpose(1, 2, 0, 3)
@@ -112,12 +123,55 @@ def _run_chains(draws: Draws, pixels: jax.Array) -> jax.Array:
     return chains.reshape(CHAINS, batch_size + 1, *pixels.shape[1:])[:, :batch_size]
 
 
+def _run_chains_in_place(draws: Draws, pixels: jax.Array, positions: jax.Array) -> jax.Array:
+    """Equals `_run_chains`, for the images at those positions of the batch."""
+    chains = jnp.concatenate([pixels] * CHAINS)
+    depths = np.concatenate([np.arange(third + 1) for third in range(MAX_DEPTH)])
+    numbers = jnp.broadcast_to(jnp.arange(1, len(OPERATIONS) + 1)[:, None, None], draws.image.shape)
+    for depth in range(MAX_DEPTH):
+        rounds = np.flatnonzero(depths == depth).tolist()
+
+        def own(dealt: jax.Array, rounds: list[int] = rounds) -> jax.Array:
+            """What each image of each chain was dealt at this depth, or 0 if its chain is over."""
+            held = (
+                jnp.where(draws.image[n, ..., None] == positions, dealt[n, ..., None], 0)
+                for n in rounds
+            )
+            return jnp.stack([each.sum(axis=(0, 2)) for each in held]).sum(axis=0).ravel()
+
+        number, level, sign = own(numbers) - 1, own(draws.level), own(draws.sign)
+        every = len(OPERATIONS)
+        recoloured, matrices = _operations([chains] * every, [level] * every, [sign] * every)
+        is_kind = [(number == n)[:, None, None] for n in range(every)]
+        matrix = _selected(is_kind[len(recoloured) :], matrices, matrices[0])
+        moved = geometry.warp(chains, matrix)
+        chosen = [*is_kind[: len(recoloured)], (number >= len(recoloured))[:, None, None]]
+        chains = _selected([each[..., None] for each in chosen], [*recoloured, moved], chains)
+    return chains.reshape(CHAINS, *pixels.shape)
+
+
+def _selected(conditions: list[jax.Array], choices: list[jax.Array], rest: jax.Array) -> jax.Array:
+    for condition, choice in zip(conditions, choices, strict=True):
+        rest = jnp.where(condition, choice, rest)
+    return rest
+
+
 def operate(pixels: jax.Array, level: jax.Array, sign: jax.Array) -> jax.Array:
     """Gives each ninth of the uint8 images its operation, in the order of `OPERATIONS`."""
-    height, width = pixels.shape[1:3]
     hands = pixels.reshape(len(OPERATIONS), -1, *pixels.shape[1:])
-    levels = dict(zip(OPERATIONS, level.reshape(hands.shape[:2]), strict=True))
-    signs = dict(zip(OPERATIONS, sign.reshape(hands.shape[:2]), strict=True))
+    recoloured, matrices = _operations(
+        list(hands), *(list(values.reshape(hands.shape[:2])) for values in (level, sign))
+    )
+    moved = geometry.warp(hands[len(recoloured) :], jnp.stack(matrices))
+    return jnp.concatenate([jnp.stack(recoloured), moved]).reshape(pixels.shape)
+
+
+def _operations(
+    hands: list[jax.Array], level: list[jax.Array], sign: list[jax.Array]
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """Given a hand for each operation: the first four's images, and the others' matrices."""
+    height, width = hands[0].shape[1:3]
+    levels, signs = (dict(zip(OPERATIONS, values, strict=True)) for values in (level, sign))
 
     def signed_floor(name: str, per_level: float) -> jax.Array:
         return signs[name] * jnp.floor(per_level * levels[name])
@@ -135,5 +189,4 @@ def operate(pixels: jax.Array, level: jax.Array, sign: jax.Array) -> jax.Array:
         geometry.translation_x(signed_floor("translate_x", width / 30)),
         geometry.translation_y(signed_floor("translate_y", height / 30)),
     ]
-    moved = geometry.warp(hands[len(recoloured) :], jnp.stack(matrices))
-    return jnp.concatenate([jnp.stack(recoloured), moved]).reshape(pixels.shape)
+    return recoloured, matrices

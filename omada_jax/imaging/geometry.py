@@ -8,7 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from omada_jax.runtime import devices
+
 __all__ = ["rotation", "shear_x", "shear_y", "translation_x", "translation_y", "warp"]
+
+# The products of `_warp_by_products` grow with the cube of an image's side.
+_MOST_PIXELS_FOR_PRODUCTS = 96 * 96
 
 
 def rotation(degrees: jax.Array, height: int, width: int) -> jax.Array:
@@ -42,15 +47,37 @@ def _matrix(*entries: ArrayLike) -> jax.Array:
 def warp(images: jax.Array, matrices: jax.Array) -> jax.Array:
     """Resamples uint8 images [..., height, width, channels], each by its matrix, filling black."""
     flat = images.reshape(-1, *images.shape[-3:])
-    return jax.vmap(_warp_image)(flat, matrices.reshape(-1, 2, 3)).reshape(images.shape)
+    is_small = flat.shape[1] * flat.shape[2] <= _MOST_PIXELS_FOR_PRODUCTS
+    one = _warp_by_products if is_small and devices.platform() == "tpu" else _warp_image
+    return jax.vmap(one)(flat, matrices.reshape(-1, 2, 3)).reshape(images.shape)
+
+
+def _sources(matrix: jax.Array, height: int, width: int) -> tuple[jax.Array, ...]:
+    """Where each pixel is read, and whether that is inside the image."""
+    centres_x, centres_y = jnp.arange(width) + 0.5, jnp.arange(height)[:, None] + 0.5
+    # Not a matrix product, which accelerators would compute at reduced precision.
+    x, y = (row[0] * centres_x + row[1] * centres_y + row[2] for row in matrix)
+    return x, y, (x >= 0) & (x < width) & (y >= 0) & (y < height)
+
+
+def _warp_by_products(image: jax.Array, matrix: jax.Array) -> jax.Array:
+    """Weighs every column and then every row, where a TPU would look pixels up one at a time."""
+    height, width, _ = image.shape
+    x, y, inside = _sources(matrix, height, width)
+
+    def weights(position: jax.Array, size: int) -> jax.Array:
+        centre = jnp.clip(position.ravel() - 0.5, 0, size - 1)
+        return jnp.maximum(1 - jnp.abs(centre - jnp.arange(size)[:, None]), 0)
+
+    rows = jnp.einsum("yxc,xp->cyp", image.astype(float), weights(x, width), precision="highest")
+    # Weights may add up to just under one, which must not darken a flat area.
+    values = jnp.floor((rows * weights(y, height)).sum(axis=1) + 1e-4)
+    return jnp.where(inside[..., None], values.T.reshape(image.shape), 0).astype(jnp.uint8)
 
 
 def _warp_image(image: jax.Array, matrix: jax.Array) -> jax.Array:
     height, width, channels = image.shape
-    centres_x, centres_y = jnp.arange(width) + 0.5, jnp.arange(height)[:, None] + 0.5
-    # Not a matrix product, which accelerators would compute at reduced precision.
-    x, y = (row[0] * centres_x + row[1] * centres_y + row[2] for row in matrix)
-    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    x, y, inside = _sources(matrix, height, width)
     *columns, across = _neighbours(x, width)
     *rows, down = _neighbours(y, height)
 

@@ -61,7 +61,7 @@ def _recommended(given: Ingredients) -> list[Augmentation]:
     return [stage(amount) for stage, amount in parts if amount]
 
 
-_with_augmix = functools.partial(Method, from_slides=True, slides_pad=2)
+_with_augmix = functools.partial(Method, from_slides=True)
 BASELINE = "base"
 METHODS: dict[str, Method] = {
     BASELINE: _anywhere(no_stages, check=checks.without_crop),

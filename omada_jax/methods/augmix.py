@@ -14,8 +14,10 @@ from omada_jax.methods.base import Augmentation, Batch
 class AugMix(Augmentation):
     spare_first_member: bool = False
 
+    takes_shares = True
+
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
-        images = augmix(key, batch.images)
+        images = augmix(key, batch.images, batch.share)
         if self.spare_first_member:
             images = jnp.where(batch.member == 0, batch.images, images)
         return batch.replace(images=images)

@@ -11,11 +11,13 @@ import numpy as np
 from omada_jax.data import Dataset
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator.trained import Generator
+from omada_jax.runtime import devices
+from omada_jax.runtime.sharing import WHOLE, Share
 from omada_jax.settings import Settings
 
 
 class Batch(flax.struct.PyTreeNode):
-    """One ensemble member's view of the global batch."""
+    """One ensemble member's view of the global batch, or of a device's `share` of it."""
 
     images: jax.Array  # float32 [batch, height, width, channels] in [0, 1].
     targets: jax.Array  # [batch, classes]; each row sums to one.
@@ -27,6 +29,16 @@ class Batch(flax.struct.PyTreeNode):
     hidden_site: jax.Array | None = None
     hidden_weights: jax.Array | None = None
     feature_shift: jax.Array | None = None  # Added to a pretrained backbone's features.
+    share: Share = flax.struct.field(pytree_node=False, default=WHOLE)
+
+    def held_as(self, share: Share) -> "Batch":
+        """The whole batch from a device's share, or the other way round."""
+        if share == self.share:
+            return self
+        move = self.share.gathered if share == WHOLE else share.of
+        by_row = ("images", "targets", "labels", "rows", "hidden_weights", "feature_shift")
+        moved = jax.tree.map(move, {name: getattr(self, name) for name in by_row})
+        return self.replace(**moved, share=share)
 
 
 class Augmentation:
@@ -40,6 +52,14 @@ class Augmentation:
     before_crop = False
     # Whether `augment.clean_finish` switches it off. Such a stage overrides `apply` alone.
     distorts = False
+    # Whether `apply` works on one device's rows, through `batch.share`. If not, every device
+    # gathers the global batch for it.
+    takes_shares = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Not inherited, since what a subclass overrides may count on the whole batch.
+        cls.takes_shares = vars(cls).get("takes_shares", False)
 
     def init(self) -> Any:
         return ()
@@ -47,6 +67,10 @@ class Augmentation:
     def supply(self, seed: tuple[int, ...], step: int, batch_size: int) -> Any:
         """Arrays that `apply` needs from the host. They must depend on the arguments alone."""
         return None
+
+    def supply_shares(self, seed: tuple[int, ...], step: int, batch_size: int) -> Any:
+        """If it `takes_shares`: what each of this host's devices needs of `supply`."""
+        return devices.broadcast(self.supply(seed, step, batch_size))
 
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
         raise NotImplementedError

@@ -16,6 +16,8 @@ from omada_jax.methods.mixup import Mixup
 class ClassGatedMixup(ClassGate, Mixup):
     num_classes: int
 
+    takes_shares = True
+
     def gate(self, state: jax.Array, batch: Batch) -> jax.Array:
         return state[batch.labels]
 
@@ -33,13 +35,15 @@ class ForgettingGatedMixup(Mixup):
     train_labels: np.ndarray
     num_classes: int
 
+    takes_shares = True
+
     def init(self) -> Forgetting:
         size = len(self.train_labels)
         return Forgetting(jnp.zeros(size, bool), jnp.zeros(size, jnp.int32), jnp.float32(0))
 
     def gate(self, state: Forgetting, batch: Batch) -> jax.Array:
         counts = state.counts[batch.rows]
-        return counts + counts[::-1] > 2 * state.median
+        return counts + batch.share.mirrored(counts) > 2 * state.median
 
     def observe(self, state: Forgetting, batch: Batch, logits: jax.Array) -> Forgetting:
         right = logits.argmax(axis=-1) == batch.labels

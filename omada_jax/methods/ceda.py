@@ -17,21 +17,47 @@ class Ceda(Augmentation):
 
     share: float = 0.5
 
+    takes_shares = True
+
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
         count, *shape = batch.images.shape
-        each = max(1, round(count * self.share / 2))
-        first = count - 2 * each
-        permute_key, noise_key, blur_key = jax.random.split(key, 3)
-        pixels = batch.images[first : first + each].reshape(each, -1, shape[-1])
-        permuted = jax.vmap(jax.random.permutation)(jax.random.split(permute_key, each), pixels)
-        uniform = jax.random.uniform(noise_key, (each, *shape))
-        noise = jnp.concatenate([permuted.reshape(each, *shape), uniform])
-        sigmas = jax.random.uniform(blur_key, (2 * each,), jnp.float32, *_BLUR_RANGE)
-        noise = jax.vmap(_full_range)(jax.vmap(blur)(noise, sigmas))
-        return batch.replace(
-            images=batch.images.at[first:].set(noise),
-            targets=batch.targets.at[first:].set(1 / batch.targets.shape[-1]),
+        total = batch.share.total(batch.images)
+        each = max(1, round(total * self.share / 2))
+        # The noise ends the global batch, so what a device has of it ends that device's rows.
+        first = max(0, count - 2 * each)
+        places = batch.share.positions(batch.images)[first:] - (total - 2 * each)
+
+        def noise(image: jax.Array, place: jax.Array, permutes: bool) -> jax.Array:
+            pixel_key, blur_key = jax.random.split(jax.random.fold_in(key, place))
+            made = jax.random.uniform(pixel_key, shape)
+            if permutes:
+                permuted = _permuted(pixel_key, image.reshape(-1, shape[-1])).reshape(shape)
+                made = jnp.where(place < each, permuted, made)
+            return _full_range(blur(made, jax.random.uniform(blur_key, (), float, *_BLUR_RANGE)))
+
+        real = batch.images[first:]
+        # In a whole batch, the rows that need no sorting are known in advance.
+        cut = each if count == total else len(real)
+        images = jnp.concatenate(
+            [
+                jax.vmap(noise, (0, 0, None))(real[part], places[part], permutes)
+                for part, permutes in ((slice(cut), True), (slice(cut, None), False))
+            ]
         )
+        images = jnp.where(places[:, None, None, None] >= 0, images, real)
+        targets = jnp.where(
+            places[:, None] >= 0, 1 / batch.targets.shape[-1], batch.targets[first:]
+        )
+        return batch.replace(
+            images=jnp.concatenate([batch.images[:first], images]),
+            targets=jnp.concatenate([batch.targets[:first], targets]),
+        )
+
+
+def _permuted(key: jax.Array, pixels: jax.Array) -> jax.Array:
+    """The sort carries the channels along, which spares a TPU a look-up for each pixel."""
+    _, *channels = jax.lax.sort([jax.random.bits(key, pixels.shape[:1]), *pixels.T])
+    return jnp.stack(channels, axis=-1)
 
 
 def blur(image: jax.Array, sigma: jax.Array) -> jax.Array:

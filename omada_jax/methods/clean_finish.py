@@ -17,6 +17,10 @@ class Until(Augmentation):
     stage: Augmentation
     last: int
 
+    @property
+    def takes_shares(self) -> bool:  # type: ignore[override]
+        return self.stage.takes_shares
+
     def supply(self, seed: tuple[int, ...], step: int, batch_size: int) -> np.bool_:
         return np.bool_(step < self.last)
 

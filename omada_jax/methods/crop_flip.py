@@ -14,7 +14,8 @@ class CropFlip(Augmentation):
     pad: int
     flip: bool
 
-    distorts = True
+    distorts = takes_shares = True
 
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
-        return batch.replace(images=crop_and_flip(key, batch.images, self.pad, self.flip))
+        images = crop_and_flip(key, batch.images, self.pad, self.flip, batch.share)
+        return batch.replace(images=images)

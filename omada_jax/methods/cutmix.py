@@ -18,11 +18,12 @@ class CutMix(Augmentation):
 
     share: float
 
-    distorts = True
+    distorts = takes_shares = True
 
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
-        count, height, width, _ = batch.images.shape
-        chance, area, top, left = jax.random.uniform(key, (4, count, 1))
+        _, height, width, _ = batch.images.shape
+        draws = jax.random.uniform(key, (4, batch.share.total(batch.images), 1))
+        chance, area, top, left = batch.share.of(draws, axis=1)
         side = jnp.sqrt(_LARGEST_AREA * area) * (chance < self.share)
 
         def covered(length: int, start: jax.Array) -> jax.Array:
@@ -32,7 +33,8 @@ class CutMix(Augmentation):
         rows, columns = covered(height, top), covered(width, left)
         pasted = rows.mean(axis=1) * columns.mean(axis=1)
         hole = rows[:, :, None, None] & columns[:, None, :, None]
+        weights = (1 - pasted) ** 2 / ((1 - pasted) ** 2 + pasted**2)
         return batch.replace(
-            images=jnp.where(hole, batch.images[::-1], batch.images),
-            targets=blend(batch.targets, (1 - pasted) ** 2 / ((1 - pasted) ** 2 + pasted**2)),
+            images=jnp.where(hole, batch.share.mirrored(batch.images), batch.images),
+            targets=blend(batch.targets, weights, batch.share),
         )

@@ -10,6 +10,7 @@ from scipy import special
 
 from omada_jax.methods.base import Augmentation, Batch
 from omada_jax.networks.layers import MIXING_SITES
+from omada_jax.runtime.sharing import WHOLE, Share
 
 _QUANTILES = 4096
 
@@ -22,24 +23,30 @@ def draw_weights(key: jax.Array, alpha: float, count: int) -> jax.Array:
     return quantiles[jax.random.randint(key, (count,), 0, _QUANTILES)]
 
 
-def blend(array: jax.Array, weights: jax.Array) -> jax.Array:
+def blend(array: jax.Array, weights: jax.Array, share: Share = WHOLE) -> jax.Array:
     weights = weights.reshape(-1, *[1] * (array.ndim - 1))
-    return weights * array + (1 - weights) * array[::-1]
+    return weights * array + (1 - weights) * share.mirrored(array)
+
+
+def _weights_for(batch: Batch, key: jax.Array, alpha: float) -> jax.Array:
+    return batch.share.of(draw_weights(key, alpha, batch.share.total(batch.images)))
 
 
 @dataclasses.dataclass(frozen=True)
 class Mixup(Augmentation):
     alpha: float
 
+    takes_shares = True
+
     def gate(self, state: Any, batch: Batch) -> jax.Array | bool:
         """Which rows are mixed."""
         return True
 
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
-        weights = draw_weights(key, self.alpha, len(batch.images))
-        weights = jnp.where(self.gate(state, batch), weights, 1.0)
+        weights = jnp.where(self.gate(state, batch), _weights_for(batch, key, self.alpha), 1.0)
         return batch.replace(
-            images=blend(batch.images, weights), targets=blend(batch.targets, weights)
+            images=blend(batch.images, weights, batch.share),
+            targets=blend(batch.targets, weights, batch.share),
         )
 
 
@@ -47,11 +54,13 @@ class Mixup(Augmentation):
 class ManifoldMixup(Augmentation):
     alpha: float
 
+    takes_shares = True
+
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
         weight_key, site_key = jax.random.split(key)
-        weights = draw_weights(weight_key, self.alpha, len(batch.images))
+        weights = _weights_for(batch, weight_key, self.alpha)
         return batch.replace(
-            targets=blend(batch.targets, weights),
+            targets=blend(batch.targets, weights, batch.share),
             hidden_weights=weights,
             hidden_site=jax.random.randint(site_key, (), 0, MIXING_SITES),
         )

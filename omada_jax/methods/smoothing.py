@@ -13,5 +13,7 @@ from omada_jax.methods.base import Augmentation, Batch
 class LabelSmoothing(Augmentation):
     epsilon: float
 
+    takes_shares = True
+
     def apply(self, state: Any, batch: Batch, key: jax.Array) -> Batch:
         return batch.replace(targets=optax.smooth_labels(batch.targets, self.epsilon))

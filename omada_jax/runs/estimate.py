@@ -17,7 +17,7 @@ from omada_jax.evaluation import Predictions, summarise
 from omada_jax.omada.attack.omada_set import Attack, chunk_paths, set_size
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports import reliability_figure
-from omada_jax.runs import teachers
+from omada_jax.runs import memory, teachers
 from omada_jax.runs.plan import Plan
 from omada_jax.runs.results import Prepared
 from omada_jax.runtime import devices, loop
@@ -67,9 +67,11 @@ def estimate(plan: Plan) -> Estimate:
     """For a run from nothing, started after this. Writes nothing in the workdir."""
     made = Prepared(seconds={"start": time.process_time()})  # Importing, and reading the data.
     for phase in plan.phases:
-        _TIMERS[phase](plan, made)
+        with memory.explained(phase):
+            _TIMERS[phase](plan, made)
     seconds, samples, task = made.seconds, made.samples, plan.classifier_task(**made.ingredients)
-    seconds["classifier"], states = _time_task(task)
+    with memory.explained("classifier"):
+        seconds["classifier"], states = _time_task(task)
     seconds["evaluation"] = _time_evaluation(plan, task, states)
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

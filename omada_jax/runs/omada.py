@@ -13,7 +13,7 @@ from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.quality import assess
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports import attack_figure
-from omada_jax.runs import latent, results, reuse
+from omada_jax.runs import latent, memory, results, reuse
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import loop
 from omada_jax.storage import files
@@ -30,7 +30,8 @@ def obtain_generator(plan: Plan) -> tuple[Generator, dict[str, Any]]:
         return latent.obtain(plan)
 
     def make() -> Artefact:
-        trained = loop.run(plan.generator_task(), plan.loop_settings)
+        with memory.explained("generator"):  # Also made apart from the pipeline.
+            trained = loop.run(plan.generator_task(), plan.loop_settings)
         details = {"history": trained.history, "seconds": trained.seconds}
         return Artefact(files.flatten(trained.state.device.average), details)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from omada_jax.runs import omada, results, teachers, workdir
+from omada_jax.runs import memory, omada, results, teachers, workdir
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import devices, loop
 from omada_jax.storage import files
@@ -23,7 +23,8 @@ def run(plan: Plan) -> dict[str, Any]:
         if not unfinished:
             return files.read_json(plan.workdir / "metrics.json")
         task, trained, prepared = _train(plan, draws=True)
-        metrics = results.evaluate_and_write(plan, task.predict, trained, prepared)
+        with memory.explained("evaluation"):
+            metrics = results.evaluate_and_write(plan, task.predict, trained, prepared)
         devices.wait_for_hosts("results written")
         return metrics
 
@@ -45,6 +46,8 @@ def is_finished(plan: Plan) -> bool:
 def _train(plan: Plan, draws: bool) -> tuple[Any, loop.Result, results.Prepared]:
     prepared = results.Prepared(draws=draws)
     for phase in plan.phases:
-        _MAKERS[phase](plan, prepared)
-    task = plan.task(**prepared.ingredients)
-    return task, task.run(plan.loop_settings), prepared
+        with memory.explained(phase):
+            _MAKERS[phase](plan, prepared)
+    with memory.explained("classifier"):
+        task = plan.task(**prepared.ingredients)
+        return task, task.run(plan.loop_settings), prepared

@@ -19,6 +19,7 @@ from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.task import ClassifierTask
 from omada_jax.config.checks import check_config
 from omada_jax.config.defaults import freeze
+from omada_jax.config.former import as_begun
 from omada_jax.config.loading import with_defaults
 from omada_jax.data.config import resolve
 from omada_jax.data.lazy import LazyImages, Pixels
@@ -188,6 +189,8 @@ def make_plan(
     """
     host.keep_freed_memory()
     config, path = with_defaults(config).lock(), files.absolute(folder)
+    if (path / "config.json").exists():
+        config = as_begun(config, workdir.read_record(path)).lock()
     check_config(config)
     workdir.check_config_matches(path, config)
     parts = parts or Parts.of(config, path)

@@ -52,12 +52,14 @@ class Prepared:
 def are_written(workdir: epath.Path) -> bool:
     """Results that are damaged count as missing, and are made again."""
     try:
-        if "decision" in files.read_json(workdir / "metrics.json"):
+        if "decision" in files.read_json(workdir / "metrics.json"):  # Since release 0.3.0.
             deciding.read(workdir)
+            if not (workdir / "report.html").read_bytes().rstrip().endswith(b"</html>"):
+                return False
         for path in {workdir / "predictions/test.npz", *workdir.glob("predictions/*.npz")}:
             files.read_arrays(path)
         files.read_json(workdir / "timing.json")
-        return (workdir / "report.html").read_bytes().rstrip().endswith(b"</html>")
+        return True
     except files.UNREADABLE:
         return False
 

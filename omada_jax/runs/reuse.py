@@ -8,6 +8,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
+from omada_jax.config.former import as_begun
 from omada_jax.config.loading import with_defaults
 from omada_jax.errors import UserError
 from omada_jax.runs import identity
@@ -75,9 +76,10 @@ def default_folder(name: str, config: ConfigDict, contents: dict[str, str]) -> e
     """Under `runs/`, by the settings; or else the run that differs only in its evaluation."""
     stem = f"{name}-{config.method}-"
     folder = files.absolute(f"runs/{stem}{identity.digest(config, contents)}")
-    wanted = identity.training_settings(config, contents)
     for run in () if folder.exists() else artefacts.neighbours(folder):
         with contextlib.suppress(UserError, OSError):
-            if run.name[:-8] == stem and _training_settings(read_record(run)) == wanted:
-                return run
+            if run.name[:-8] == stem:
+                wanted = as_begun(config, record := read_record(run))
+                if _training_settings(record) == identity.training_settings(wanted, contents):
+                    return run
     return folder

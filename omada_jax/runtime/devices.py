@@ -1,13 +1,14 @@
 """Devices and hosts. The only module that names `pmap`.
 
-A *replicated* tree has a leading axis of local devices, with the same values on each. A training
-step receives the whole global batch, draws its random numbers for all of it, and then keeps its
-own rows with `local_rows`. Results therefore do not depend on the number of devices.
+A *replicated* tree has a leading axis of local devices, with the same values on each. Each device
+receives its own share of a batch. A step draws its few random numbers for the whole global batch
+and keeps those of its rows, so results do not depend on the number of devices.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,8 +31,46 @@ _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 Kind = Literal["convolutional", "dense"]
 
 
+_imagined: list[Sequence[Any]] = []
+
+
+class Program(NamedTuple):
+    """A function for `parallel`, with arguments from which it can be compiled elsewhere."""
+
+    function: Callable[..., Any]
+    held: Tree  # Its first argument, which stays on each device. Shapes will do.
+    fed: tuple[Tree, ...]  # The others, from the host, with their leading axis of devices.
+    donates: bool = False
+
+
+@contextlib.contextmanager
+def imagining(others: Sequence[Any]) -> Iterator[None]:
+    """Has programs built and traced as for those devices, all on this host. They cannot run."""
+    _imagined.append(others)
+    try:
+        yield
+    finally:
+        _imagined.pop()
+
+
+def platform() -> str:
+    return _imagined[-1][0].platform if _imagined else jax.default_backend()
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return platform() == "cpu"
+
+
+def count() -> int:
+    return len(_imagined[-1]) if _imagined else jax.device_count()
+
+
+def _local_count() -> int:
+    return count() // jax.process_count()
+
+
+def _first() -> Any:
+    return _imagined[-1][0] if _imagined else jax.local_devices()[0]
 
 
 def is_main_host() -> bool:
@@ -40,32 +79,39 @@ def is_main_host() -> bool:
 
 def describe() -> str:
     hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
-    return f"{jax.device_count()} × {jax.local_devices()[0].device_kind}{hosts}"
+    return f"{count()} × {_first().device_kind}{hosts}"
 
 
 def compute_dtype(precision: str) -> str:
     """Resolves "auto" to bfloat16 on hardware that has it."""
     if precision != "auto":
         return precision
-    device = jax.local_devices()[0]
+    device = _first()
     capability = str(getattr(device, "compute_capability", "0")).split(".")[0]
     modern_gpu = device.platform == "gpu" and capability.isdigit() and int(capability) >= 8
     return "bfloat16" if device.platform == "tpu" or modern_gpu else "float32"
 
 
+def products(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """While tracing: keeps float32 products whole. A TPU or a GPU would round their factors."""
+    is_rounded = jnp.dtype(dtype) == jnp.float32 and not on_cpu()
+    return jax.default_matmul_precision("highest") if is_rounded else contextlib.nullcontext()
+
+
 def check_divides(key: str, batch_size: int, multiple: int = 1) -> None:
     """Refuses a global batch that the devices cannot share equally."""
-    count = jax.device_count()
-    if batch_size % count:
-        unit = int(np.lcm(count, multiple))
+    if batch_size % count():
+        unit = int(np.lcm(count(), multiple))
         below = batch_size // unit * unit
         nearest = " or ".join(str(size) for size in (below, below + unit) if size)
-        raise UserError(f"{key}={batch_size} does not divide among {count} devices. Use {nearest}.")
+        raise UserError(
+            f"{key}={batch_size} does not divide among {count()} devices. Use {nearest}."
+        )
 
 
 @functools.cache
 def _compiler_options(kind: Kind) -> dict[str, Any]:
-    if not on_cpu():
+    if jax.default_backend() != "cpu":
         return {}
     # The option is experimental. Asked for per program, an unknown one is an exception; in
     # XLA_FLAGS it would abort the process, and come too late in a notebook that has used JAX.
@@ -100,8 +146,23 @@ def initialiser(function: Callable[[jax.Array], Tree]) -> Callable[[jax.Array], 
 
 def broadcast(tree: Tree) -> Tree:
     """Host arrays with a leading device axis, to pass to a `parallel` function."""
-    count = jax.local_device_count()
-    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), tree)
+    return _repeated(tree, _local_count())
+
+
+def _repeated(tree: Tree, times: int) -> Tree:
+    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (times, *np.shape(leaf))), tree)
+
+
+def shares(rows: np.ndarray) -> np.ndarray:
+    """This host's part of a global batch, with a leading device axis."""
+    return rows.reshape(jax.process_count(), _local_count(), -1, *rows.shape[1:])[
+        jax.process_index()
+    ]
+
+
+def taken(array: Any, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]` for `shares` of row numbers, also where the array is read from files."""
+    return np.reshape(array[rows.ravel()], (*rows.shape, *array.shape[1:]))
 
 
 @functools.cache
@@ -111,7 +172,7 @@ def _place() -> Callable[[Tree], Tree]:
 
 def replicate(tree: Tree) -> Tree:
     """Copies to every device, laid out like a step's output so that the step compiles once."""
-    return _place()(broadcast(tree))
+    return _place()(_repeated(tree, jax.local_device_count()))
 
 
 def snapshot(tree: Tree) -> Tree:
@@ -126,7 +187,7 @@ def unreplicate(tree: Tree) -> Tree:
 
 def local_rows(array: jax.Array, axis: int = 0) -> jax.Array:
     """Inside a step: this device's share of a global batch."""
-    size = array.shape[axis] // jax.device_count()
+    size = array.shape[axis] // count()
     return jax.lax.dynamic_slice_in_dim(array, jax.lax.axis_index(AXIS) * size, size, axis)
 
 
@@ -137,8 +198,7 @@ def global_rows(array: jax.Array, axis: int = 0) -> jax.Array:
 
 def reversed_rows(array: jax.Array, axis: int = 0) -> jax.Array:
     """Inside a step: this device's share of the global batch in reverse order."""
-    count = jax.device_count()
-    mirror = [(index, count - 1 - index) for index in range(count)]
+    mirror = [(index, count() - 1 - index) for index in range(count())]
     return jnp.flip(jax.lax.ppermute(array, AXIS, mirror), axis)
 
 
@@ -174,12 +234,19 @@ class RowMap:
         kind: Kind = "convolutional",
         shrinks: bool = False,
     ):
-        self._per_device, self._shrinks = -(-batch_size // jax.device_count()), shrinks
+        self._per_device, self._shrinks = -(-batch_size // count()), shrinks
 
         def map_rows(shared: Tree, *rows: jax.Array) -> Tree:
-            return jax.tree.map(global_rows, function(shared, *rows))
+            with products(jnp.float32):
+                return jax.tree.map(global_rows, function(shared, *rows))
 
-        self._mapped = parallel(map_rows, kind=kind)
+        self._function, self._mapped = map_rows, parallel(map_rows, kind=kind)
+
+    def program(self, shared: Tree, *arrays: np.ndarray) -> Program:
+        """For one batch. `shared` is not replicated here."""
+        return Program(
+            self._function, shared, tuple(_shard(a[:1], self._per_device) for a in arrays)
+        )
 
     def __call__(self, shared: Tree, *arrays: Any) -> Tree:
         return _join([unreplicate(part) for part in self._parts(shared, arrays)], len(arrays[0]))
@@ -192,17 +259,17 @@ class RowMap:
     def _parts(self, shared: Tree, arrays: Sequence[Any]) -> Iterator[Tree]:
         per_device, total = self._per_device, len(arrays[0])
         if self._shrinks:
-            per_device = min(per_device, 1 << ((total - 1) // jax.device_count()).bit_length())
-        size = per_device * jax.device_count()
+            per_device = min(per_device, 1 << ((total - 1) // count()).bit_length())
+        size = per_device * count()
         for start in range(0, total, size):
             rows = [_shard(np.asarray(array[start : start + size]), per_device) for array in arrays]
             yield self._mapped(shared, *rows)
 
 
 def _shard(rows: np.ndarray, per_device: int) -> np.ndarray:
-    if missing := per_device * jax.device_count() - len(rows):
+    if missing := per_device * count() - len(rows):
         rows = np.concatenate([rows, np.repeat(rows[-1:], missing, axis=0)])
-    return rows.reshape(jax.process_count(), -1, per_device, *rows.shape[1:])[jax.process_index()]
+    return shares(rows)
 
 
 def _join(parts: list[Tree], total: int) -> Tree:

@@ -27,7 +27,12 @@ def keep_freed_memory() -> None:
 
 
 def use_compilation_cache() -> None:
-    """Keeps compiled programs between runs, unless the user has chosen a place for them."""
+    """Keeps compiled programs between runs, unless the user has chosen a place for them.
+
+    Not on several hosts: only the first writes a cache, and hosts whose caches differ may hang.
+    """
+    if jax.process_count() > 1:
+        return
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         jax.config.update("jax_compilation_cache_dir", os.path.join(home, "omada-jax", "compiled"))

@@ -37,8 +37,9 @@ def read_json(path: epath.Path) -> Any:
 
 
 def write_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
+    # Without `allow_pickle`, which NumPy before 2.2 would store as one more array.
     with writing(path) as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)
 
 
 def read_arrays(path: epath.Path) -> dict[str, np.ndarray]:

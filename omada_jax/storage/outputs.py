@@ -11,6 +11,9 @@ from etils import epath
 
 from omada_jax.errors import UserError
 
+# If TensorFlow is installed, epath would load it to reach a bucket. It decides at its first path.
+os.environ.setdefault("EPATH_USE_TF", "false")
+
 
 def is_local(path: epath.PathLike) -> bool:
     return "://" not in os.fspath(path)
@@ -21,8 +24,6 @@ def absolute(path: epath.PathLike) -> epath.Path:
         return epath.Path(os.path.abspath(os.path.expanduser(path)))
     if not os.fspath(path).startswith("gs://"):
         raise UserError(f"{path} is neither a local folder nor a gs:// bucket.")
-    # If TensorFlow is installed, epath would load it to reach the bucket.
-    os.environ.setdefault("EPATH_USE_TF", "false")
     return epath.Path(path)
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import onnx

@@ -4,6 +4,7 @@ import os
 
 import flax.linen as nn
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import onnx

@@ -9,7 +9,9 @@ from omada_jax.config.checks import check_config
 from omada_jax.config.loading import bundled_configs, flatten
 from omada_jax.methods import METHODS
 from omada_jax.networks import NETWORKS
+from omada_jax.runs.plan import make_plan
 from omada_jax.runtime import devices
+from omada_jax.storage import files
 
 
 @pytest.mark.parametrize("name", bundled_configs())
@@ -27,7 +29,7 @@ def test_every_method_and_network_makes_a_valid_config(name):
         ("omada,net=wrn", (5e-4, 200, [60, 120, 160], 128, 0.1, False)),
         ("mixup,net=vgg", (1e-4, 160, [80, 120], 128, 0.1, False)),
         ("std_aug,net=resnext", (5e-4, 300, [150, 255], 128, 0.1, True)),
-        ("camixup,ensemble=deep", (6e-4, 200, [60, 120, 160], 128, 0.2, True)),
+        ("camixup,ensemble=deep", (4e-4, 200, [60, 120, 160], 128, 0.2, True)),
         ("mixup,ensemble=batch,recipe=camixup", (6e-4, 250, [100, 200, 225], 128, 0.2, True)),
     ],
 )
@@ -37,6 +39,18 @@ def test_the_sources_recipes(choices, expected):
     drops = [round(fraction * train.epochs) for fraction in train.milestones]
     found = train.weight_decay, train.epochs, drops, train.batch_size, train.decay
     assert (*found, config.augment.standard) == expected
+
+
+def test_a_run_that_began_with_a_former_default_keeps_it(tmp_path):
+    spec, small = "cifar10:camixup,ensemble=dropout,net=small", {"data.source": "digits"}
+    former = {"augment.pad": 4, "train.weight_decay": 6e-4, "train.learning_rate": 0.1}
+    began = make_plan(load_config(spec, small | former | {"ensemble.dropout_rate": 0.3}), tmp_path)
+    files.write_json(began.workdir / "config.json", began.record)
+    with pytest.raises(UserError, match="4 there, 2 now"):
+        make_plan(load_config(spec, small), tmp_path)
+    began.record["versions"]["omada-jax"] = "0.1.0"
+    files.write_json(began.workdir / "config.json", began.record)
+    assert make_plan(load_config(spec, small), tmp_path).config == began.config
 
 
 def test_setting_a_key_is_the_same_as_making_the_choice():

@@ -1,5 +1,6 @@
 """The real TFDS library and its stock builders, on small archives made here."""
 
+import http.server
 import importlib.util
 import io
 import os
@@ -8,13 +9,16 @@ import socket
 import subprocess
 import sys
 import tarfile
+import threading
+from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.io
 
 from omada_jax import data
 from omada_jax.data import tfds_source
-from omada_jax.errors import UserError
+from omada_jax.errors import Unavailable, UserError
 
 pytestmark = pytest.mark.slow
 
@@ -28,6 +32,14 @@ NAMES = tuple(f"class {number}" for number in range(10))
 ACCEPT_ANY_ARCHIVE = """
 from tensorflow_datasets.core.download import DownloadManager
 DownloadManager._register_or_validate_checksums = lambda *args, **kwargs: None
+"""
+HURRY = """
+import requests, time
+send, sleep = requests.Session.send, time.sleep
+requests.Session.send = lambda self, request, timeout, **rest: send(
+    self, request, timeout=tuple(seconds / 40 for seconds in timeout), **rest
+)
+time.sleep = lambda seconds: sleep(seconds / 40)
 """
 HIDE_TENSORFLOW = """
 from importlib.machinery import PathFinder
@@ -111,13 +123,51 @@ def test_cifar10_is_prepared_once_and_then_needs_no_tensorflow(
 
 @needs_tensorflow
 @pytest.mark.parametrize("network", ["refuses", "stays silent"])
-def test_without_a_network_it_says_what_to_fetch_and_where_to_put_it(load, proxy, network):
+def test_without_a_network_it_says_what_to_fetch_and_where_to_put_it(
+    load, proxy, network, in_children
+):
+    in_children(HURRY)
     if network == "stays silent":
         proxy.listen()
-    with pytest.raises(UserError) as raised:
+    with pytest.raises(Unavailable) as raised:
         load("tfds:cifar100")
     for part in ("Could not download", "cifar-100-binary.tar.gz", "manual", "data.source"):
         assert part in str(raised.value)
+
+
+@needs_tensorflow
+def test_of_svhn_only_the_wanted_split_is_fetched_through_two_hiccups(
+    tmp_path, in_children, monkeypatch
+):
+    content, asked = io.BytesIO(), []
+    scipy.io.savemat(content, {"X": IMAGES.transpose(1, 2, 3, 0), "y": LABELS[:, None] + 1})
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path.rpartition("/")[2])
+            self.send_response(503 if len(asked) == 1 else 200)
+            self.send_header("Content-Length", str(len(content.getvalue())))
+            self.end_headers()
+            self.wfile.write(content.getvalue()[: None if len(asked) > 2 else 1000])
+
+    in_children(ACCEPT_ANY_ARCHIVE + HURRY)
+    with http.server.HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            found = tfds_source.read_split("svhn_cropped", "test", "", str(tmp_path / "cache"))
+        finally:
+            server.shutdown()
+    assert asked == ["test_32x32.mat"] * 3
+    assert examples(found) == examples(data.Split(IMAGES, (LABELS + 1) % 10))
+
+
+@pytest.mark.parametrize(("tfds_dir", "switched_off"), [("", True), ("gs://private/tfds", False)])
+def test_a_bucket_keeps_its_credentials(tfds_dir, switched_off, tmp_path, monkeypatch):
+    monkeypatch.delenv("NO_GCE_CHECK")
+    with mock.patch.object(tfds_source.subprocess, "run") as run, pytest.raises(UserError):
+        tfds_source.read("mnist", tfds_dir, str(tmp_path))
+    assert ("NO_GCE_CHECK" in run.call_args.kwargs["env"]) == switched_off
 
 
 def test_without_tensorflow_it_names_the_extra(load, in_children):

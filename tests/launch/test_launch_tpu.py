@@ -1,21 +1,55 @@
 """tpu.sh and tpu_worker.sh, with a stub gcloud whose two workers are folders."""
 
 import subprocess
+import time
 
 import pytest
 
+# From the reference of gcloud 588: each verb's flags, and the states of a queued resource.
 GCLOUD = """
-shift 3; verb=$1
+shift 2; group=$1 verb=$2; shift
+case $group-$verb in
+  tpu-vm-create) needs='accelerator-type version' may='spot' ;;
+  queued-resources-create) needs='accelerator-type runtime-version node-id' may='spot' ;;
+  tpu-vm-delete) may='async' ;;
+  queued-resources-delete) may='async force' ;;
+  *-list) may='format' ;;
+  tpu-vm-ssh) needs='command worker' may='ssh-flag' ;;
+  tpu-vm-scp) needs='worker' ;;
+  *) exit 2 ;;
+esac
+for flag in zone $needs; do [[ " $*" == *" --$flag="* ]] || exit 2; done
+for flag; do
+  flag=${flag%%=*}
+  [[ $flag != --* || " zone project quiet $needs $may " == *" ${flag#--} "* ]] || exit 2
+done
+[[ $group == tpu-vm ]] || verb=queue-$verb
 echo "$verb" >>"$BOX/calls"
+is_turn() { [[ " $1 " == *" $(grep -cx "$verb" "$BOX/calls") "* ]]; }
+make() { mkdir -p "$BOX"/worker{0,1}; echo READY >"$BOX/pod"; }
+unmake() { rm -f "$BOX/pod"; until rm -rf "$BOX"/worker{0,1}; do :; done; }
 case $verb in
   list)
     [[ -e $BOX/logged-out ]] && exit 1
     printf 'pod-2\\tREADY\\n'
     [[ ! -e $BOX/pod ]] || printf 'pod\\t%s\\n' "$(<"$BOX/pod")" ;;
   create)
-    [[ -e $BOX/pod || " $FULL_AT " == *" $(grep -c create "$BOX/calls") "* ]] && exit 1
-    mkdir "$BOX"/worker{0,1}; echo READY >"$BOX/pod" ;;
-  delete) rm -rf "$BOX/pod" "$BOX"/worker{0,1} ;;
+    [[ -e $BOX/pod ]] && echo ALREADY_EXISTS >&2 && exit 1
+    is_turn "$FULL_AT" && echo "${REFUSAL:-There is no more capacity in the zone}" >&2 && exit 1
+    make ;;
+  delete) [[ -e $BOX/pod ]] && ! is_turn "$STUCK_AT" && unmake ;;
+  queue-create) [[ ! $NO_QUEUE && ! -e $BOX/request ]] && echo ACCEPTED >"$BOX/request" ;;
+  queue-list)
+    [[ -e $BOX/request ]] || exit 0
+    case $(<"$BOX/request") in
+      ACCEPTED) echo WAITING_FOR_RESOURCES >"$BOX/request" ;;
+      WAITING*) [[ $NEVER ]] || echo PROVISIONING >"$BOX/request" ;;
+      PROVISIONING) make; echo ACTIVE >"$BOX/request" ;;
+    esac
+    printf 'pod\\t%s\\n' "$(<"$BOX/request")" ;;
+  queue-delete)
+    [[ -e $BOX/request && (! -e $BOX/pod || " $* " == *" --force "*) ]] || exit 1
+    rm "$BOX/request"; unmake ;;
   scp) for home in "$BOX"/worker{0,1}; do cp "$2" "$3" "$home" || exit; done ;;
   ssh)
     [[ $(<"$BOX/pod") == READY ]] || exit 1
@@ -47,6 +81,11 @@ case $outcome in
   preempt)
     until [[ -e $BOX/starts0 && -e $BOX/starts1 ]]; do sleep 0.05; done
     ((id == 0)) || { echo PREEMPTED >"$BOX/next"; mv "$BOX/next" "$BOX/pod"; exit 1; } ;;
+  suspend)
+    until [[ -e $BOX/starts0 && -e $BOX/starts1 && -e $HOME/omada-launch/guard ]]; do
+      sleep 0.05
+    done
+    ((id == 0)) || { echo SUSPENDED >"$BOX/request"; rm "$BOX/pod"; exit 1; } ;;
   reboot) kill -KILL $PPID ;;
   *) echo "trainer says $outcome"; exit "$outcome" ;;
 esac
@@ -61,6 +100,8 @@ def cloud(box):
         box.stub(name, body)
     yield
     (box.folder / "finish").touch()
+    for guard in box.folder.glob("worker?/omada-launch/guard"):
+        guard.unlink()
 
 
 def start(box, plan, *options, **env):
@@ -73,11 +114,15 @@ def run(box, plan, *options, **env):
 
 
 def changes(box):
-    return [call for call in box.lines("calls") if call in ("create", "delete")]
+    return [call for call in box.lines("calls") if call.endswith(("create", "delete"))]
+
+
+def is_billed(box):
+    return (box.folder / "pod").exists() or (box.folder / "request").exists()
 
 
 def test_from_nothing_to_a_finished_run(box):
-    result = run(box, "0")
+    result = run(box, "0", "--keep")
     assert result.returncode == 0 and "billed" in result.stderr
     assert changes(box) == ["create"]
     for worker in "01":
@@ -87,35 +132,78 @@ def test_from_nothing_to_a_finished_run(box):
 
 
 def test_a_preempted_pod_is_made_anew_once_there_is_room(box):
-    result = run(box, "preempt 0", "--spot", "--delete", FULL_AT="2 3")
+    result = run(box, "preempt 0", "--spot", "--delete", FULL_AT="2 3", NO_QUEUE="yes")
     assert result.returncode == 0, result.stderr
-    assert changes(box) == ["create", "delete", "create", "create", "create", "delete"]
+    refused = ["create", "queue-create"]
+    assert changes(box) == ["create", "delete", *refused, *refused, "create", "delete"]
     assert len(box.lines("starts0")) == 2
+
+
+def test_without_capacity_it_queues_and_again_after_a_preemption(box):
+    result = run(box, "suspend 0", "--spot", "--restarts=3", FULL_AT="1 2")
+    assert result.returncode == 0, result.stderr
+    assert changes(box) == ["create", "queue-create", "queue-delete"] * 2
+    assert len(box.lines("starts0")) == 2 and not is_billed(box)
+
+
+def test_a_script_that_ends_while_it_waits_leaves_no_request(box):
+    waiting = start(box, "0", "--restarts=1", FULL_AT="1", NEVER="yes")
+    box.wait_for("calls", 20)
+    assert is_billed(box) and waiting.poll() is None
+    waiting.terminate()
+    assert box.finish(waiting).returncode == 143 and not is_billed(box)
+
+
+@pytest.mark.parametrize(("plan", "status"), [("hang/69 69 0", 0), ("69 69 69 69 0", 1)])
+def test_a_failed_download_is_tried_a_few_times(box, plan, status):
+    assert run(box, plan).returncode == status
+    assert len(box.lines("starts1")) == 3 + status and not is_billed(box)
+
+
+def test_a_deletion_that_fails_is_tried_again(box):
+    assert run(box, "0", STUCK_AT="1 2").returncode == 0 and not is_billed(box)
+
+
+def test_a_pod_that_nobody_watches_deletes_itself_once_training_ends(box):
+    first = start(box, "hang", "--grace=1")
+    assert any("Training on" in line for line in first.stderr)
+    first.kill()
+    box.finish(first)
+    time.sleep(2.5)
+    assert is_billed(box)
+    (box.folder / "finish").touch()
+    deadline = time.monotonic() + 60
+    while is_billed(box) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not is_billed(box)
 
 
 @pytest.mark.parametrize("outcome", ["75", "143/hang", "hang/reboot"])
 def test_an_interruption_restarts_on_the_same_pod(box, outcome):
     assert run(box, f"{outcome} 0").returncode == 0
-    assert changes(box) == ["create"]
+    assert changes(box) == ["create", "delete"]
     assert len(box.lines("starts0")) == len(box.lines("starts1")) == 2
 
 
 def test_a_failure_is_shown_and_not_retried(box):
-    result = run(box, "hang/1 0", "--delete")
+    result = run(box, "hang/1 0")
     assert result.returncode == 1 and "trainer says 1" in result.stdout
     assert box.lines("saved") == ["0"] and len(box.lines("starts1")) == 1
-    assert changes(box) == ["create"]
+    assert changes(box) == ["create", "delete"]
 
 
 def test_restarts_are_limited(box):
     result = run(box, "75 75 0", "--restarts=1")
-    assert result.returncode == 75 and len(box.lines("starts0")) == 2
+    assert result.returncode == 75 and len(box.lines("starts0")) == 2 and not is_billed(box)
 
 
-@pytest.mark.parametrize("env", [{"FULL_AT": "1"}, {"INSTALL_STATUS": "1"}])
-def test_a_first_setup_that_fails_is_not_retried(box, env):
+@pytest.mark.parametrize(
+    "env",
+    [{"FULL_AT": "1", "REFUSAL": "RESOURCE_EXHAUSTED: Quota limit"}, {"INSTALL_STATUS": "1"}],
+)
+def test_a_setup_that_cannot_work_ends_and_leaves_nothing(box, env):
     assert run(box, "0", **env).returncode in (1, 2)
-    assert changes(box) == ["create"] and not box.lines("starts0")
+    assert changes(box).count("create") == 1 and not box.lines("starts0") and not is_billed(box)
 
 
 def test_nothing_is_created_when_the_pods_cannot_be_listed(box):
@@ -130,7 +218,7 @@ def test_training_outlives_the_script_and_never_starts_twice(box):
     first.terminate()
     box.finish(first)
     other = box.run("tpu.sh", "run", *POD, "--", "--config=svhn", "--workdir=gs://bucket/other")
-    assert other.returncode == 1 and "Stop it first" in other.stderr
+    assert other.returncode == 1 and "Stop it first" in other.stderr and is_billed(box)
     again = start(box, "hang")
     assert any("Training on" in line for line in again.stderr)
     (box.folder / "finish").touch()
@@ -148,6 +236,7 @@ def test_what_the_user_ends_stays_ended(box, action, message):
     assert message in box.finish(following).stderr
     assert changes(box).count("create") == len(box.lines("starts0")) == 1
     assert action == "delete" or sorted(box.lines("saved")) == ["0", "1"]
+    assert not is_billed(box)
 
 
 def test_installs_from_a_git_url(box):

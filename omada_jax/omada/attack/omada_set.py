@@ -51,7 +51,7 @@ def set_size(config: AttackSettings, train_examples: int) -> int:
 def chunk_paths(count: int, latent_size: int = 1) -> int:
     """How many of `count` paths are walked at once. Chunks are equal, so little is padding."""
     each = _PATHS_PER_DEVICE if latent_size <= _LONG_CODE else _LONG_PATHS_PER_DEVICE
-    return -(-count // -(-count // (each * jax.device_count())))
+    return -(-count // -(-count // (each * devices.count())))
 
 
 class Attack:
@@ -116,6 +116,11 @@ class Attack:
             "reached_target": arrived / count,
         }
 
+    def programs(self) -> dict[str, devices.Program]:
+        start = np.zeros((1, self._generator.architecture.latent_size), np.float32)
+        arguments = np.zeros(1, np.uint32), start, self._train.labels[:1]
+        return {"paths": self._walk_all.program(self._generator.variables, *arguments)}
+
     def _encode(self, rows: np.ndarray) -> np.ndarray:
         images = self._train.images
         return np.concatenate(
@@ -140,7 +145,8 @@ class Attack:
             config.samples_per_path,
         )
         arrived = paths.has_arrived(jax.nn.log_softmax(classifier(chosen.end)), target)
-        return chosen.latents, chosen.steps, target.at[label].set(0).argmax(), arrived
+        other = (target * (np.arange(classes) != label)).argmax()
+        return chosen.latents, chosen.steps, other, arrived
 
 
 def _batches(count: int) -> list[np.ndarray]:

@@ -17,6 +17,7 @@ from omada_jax.omada.generator.diffaugment import diffaugment
 from omada_jax.omada.generator.networks import Architecture, Autoencoder, Discriminator, Scores
 from omada_jax.omada.generator.trained import to_signed
 from omada_jax.runtime import devices, loop, order
+from omada_jax.runtime.sharing import Share
 from omada_jax.settings import GeneratorSettings
 
 _EVALUATIONS = 25
@@ -83,15 +84,27 @@ class GeneratorTask:
 
     def step(self, state: GeneratorState, step: int) -> tuple[GeneratorState, dict[str, list[Any]]]:
         """The discriminator's last turn shares its forward pass with the autoencoder's update."""
-        config, turns = self._config, self._config.discriminator_steps
+        turns = self._config.discriminator_steps
         for turn in range(turns):
-            rows = order.batch_rows(
-                (config.seed,), len(self._train), config.batch_size, step * turns + turn
-            )
-            inputs = _Inputs(self._train.images[rows], self._train.labels[rows], np.int32(turn))
             update = self._update_all if turn == turns - 1 else self._update_discriminator
-            state, losses = update(state, devices.broadcast(inputs))
+            state, losses = update(state, self._inputs(step, turn))
         return state, {name: [value] for name, value in losses.items()}
+
+    def programs(self) -> dict[str, devices.Program]:
+        state, fed = jax.eval_shape(self._init, jax.random.key(0)), (self._inputs(0, 0),)
+        kinds = {"step": True, "discriminator": False}
+        return {
+            name: devices.Program(functools.partial(self._update, everything), state, fed, True)
+            for name, everything in kinds.items()
+            if everything or self._config.discriminator_steps > 1
+        }
+
+    def _inputs(self, step: int, turn: int) -> _Inputs:
+        config, train = self._config, self._train
+        number = step * config.discriminator_steps + turn
+        rows = order.batch_rows((config.seed,), len(train), config.batch_size, number)
+        rows, turns = devices.shares(rows), devices.broadcast(np.int32(turn))
+        return _Inputs(devices.taken(train.images, rows), train.labels[rows], turns)
 
     def evaluate(self, state: GeneratorState, step: int) -> tuple[GeneratorState, loop.Assessment]:
         """Watches reconstruction, since the losses alone do not show a collapsed encoder."""
@@ -138,12 +151,12 @@ class GeneratorTask:
     ) -> tuple[tuple[jax.Array, jax.Array], Any]:
         config, layers = self._config, self._layers
         normals, augment_key = self.draws(state.key, state.step, inputs.turn)
-        noise, prior = devices.local_rows(normals, axis=1)
-        images = inputs.images
+        images, share = inputs.images, Share(devices.count())
+        noise, prior = share.of(normals, axis=1)
         if config.crop or config.flip:
             crop_key, augment_key = jax.random.split(augment_key)
-            images = crop_and_flip(crop_key, images, config.crop, config.flip)
-        images = to_signed(devices.local_rows(images))
+            images = crop_and_flip(crop_key, images, config.crop, config.flip, share)
+        images = to_signed(images)
         variables = {**state.autoencoder, "params": params}
 
         def apply(method: str, x: jax.Array) -> Any:
@@ -162,7 +175,7 @@ class GeneratorTask:
         else:
             generated, reconstruction = apply("decode", prior), jnp.float32(0)
         if config.augment:
-            keys = devices.local_rows(jax.random.split(augment_key, (2, config.batch_size)), 1)
+            keys = share.of(jax.random.split(augment_key, (2, config.batch_size)), axis=1)
             images = jax.vmap(diffaugment)(keys[0], images)
             generated = jax.vmap(diffaugment)(keys[1], generated)
 
@@ -170,9 +183,9 @@ class GeneratorTask:
         real = self._discriminator.apply({"params": weights}, images, z, layers)
         fake = self._discriminator.apply({"params": weights}, generated, prior, layers)
         assert isinstance(real, Scores) and isinstance(fake, Scores)
-        cross_entropy = optax.softmax_cross_entropy_with_integer_labels(
+        cross_entropy = optax.softmax_cross_entropy(
             self._autoencoder.apply(variables, z, method="classify"),
-            devices.local_rows(inputs.labels),
+            jax.nn.one_hot(inputs.labels, self.architecture.num_classes),
         ).mean()
         autoencoder_loss = (
             adversarial_loss(real, fake)
@@ -183,6 +196,12 @@ class GeneratorTask:
         return (autoencoder_loss, discriminator_loss(real, fake)), kept
 
     def _update(
+        self, everything: bool, state: GeneratorState, inputs: _Inputs
+    ) -> tuple[GeneratorState, dict[str, jax.Array]]:
+        with devices.products(self._layers.dtype):
+            return self._updated(everything, state, inputs)
+
+    def _updated(
         self, everything: bool, state: GeneratorState, inputs: _Inputs
     ) -> tuple[GeneratorState, dict[str, jax.Array]]:
         losses, pull_back, (vectors, statistics) = jax.vjp(

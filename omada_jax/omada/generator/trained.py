@@ -47,6 +47,14 @@ class Generator:
         """The latent classifier's probabilities for each code."""
         return self._classify(self.replicated, z)
 
+    def programs(self) -> dict[str, devices.Program]:
+        images = np.zeros((1, *self.architecture.image_shape), np.uint8)
+        codes = np.zeros((1, self.architecture.latent_size), np.float32)
+        return {
+            "encoding": self._encode.program(self.variables, images),
+            "decoding": self._decode.program(self.variables, codes),
+        }
+
     def pure_encode(self, variables: Any, images: jax.Array) -> Any:
         return self._network.apply(variables, to_signed(images), Layers(), method="encode")[0]
 

@@ -1,0 +1,83 @@
+"""A gs:// workdir, in a storage emulator on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+
+import omada_jax
+from tests.support import finish, logits_of, start, tiny_config
+
+pytestmark = pytest.mark.slow
+RUN, FLAGS = (
+    "gs://bucket/runs/one",
+    (
+        "--config.runtime.checkpoint_seconds=0",
+        "--config.train.epochs=2",
+        "--config.generator.steps=2",
+    ),
+)
+
+
+@pytest.fixture
+def objects(tmp_path, monkeypatch):
+    """Starts the emulator, and gives a function that lists the bucket."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
+    # Three clients reach a bucket. None may look for credentials, or for another server.
+    settings = {"STORAGE_EMULATOR_HOST": url, "TENSORSTORE_GCS_HTTP_URL": url}
+    settings |= {"FSSPEC_GCS_TOKEN": "anon", "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none"}
+    settings |= {"GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false", "CLOUDSDK_CONFIG": str(tmp_path)}
+    settings |= dict.fromkeys(("GCE_METADATA_ROOT", "GCE_METADATA_HOST"), f"127.0.0.1:{port}")
+    for name, value in (settings | {"TENSORSTORE_GCS_HTTP_VERSION": "v1"}).items():
+        monkeypatch.setenv(name, value)
+
+    def names():
+        listed = requests.get(f"{url}/storage/v1/b/bucket/o", timeout=30).json()
+        return [item["name"] for item in listed.get("items", [])]
+
+    command = [sys.executable, Path(__file__).with_name("emulator.py"), str(port)]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if not probe.connect_ex(("127.0.0.1", port)):
+                        break
+                time.sleep(0.1)
+            yield names
+        finally:
+            server.kill()
+
+
+def test_a_run_in_a_bucket_survives_a_kill_and_exports(objects, tmp_path):
+    def has_saved():
+        return any(name.endswith("classifier/2/commit_success.txt") for name in objects())
+
+    killed = start("omada_se", RUN, *FLAGS)
+    while killed.poll() is None and not has_saved():
+        time.sleep(0.05)
+    killed.kill()
+    finish(killed, status=-9)
+    assert "Resuming the classifier" in finish(start("omada_se", RUN, *FLAGS))
+    assert {"runs/one/report.html", "runs/one/metrics.json"} <= set(objects())
+    assert any("tensorboard/classifier/events" in name for name in objects())
+
+    export = ("export", RUN, f"--out={tmp_path / 'bundle'}", "--omada-set")
+    subprocess.run([sys.executable, "-m", "omada_jax", *export], check=True)
+    local = omada_jax.train(
+        tiny_config("omada_se", train__epochs=2, generator__steps=2), tmp_path / "local"
+    )
+    test = local.dataset().test.images
+    found = omada_jax.load_bundle(tmp_path / "bundle").classifier().logits(test)
+    np.testing.assert_allclose(found, logits_of(tmp_path / "local"), atol=1e-5)
