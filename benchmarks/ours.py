@@ -1,5 +1,6 @@
 """Our side of each case: the same tasks and functions that a run uses."""
 
+import dataclasses
 import functools
 import itertools
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from benchmarks.work import CHECKED_STEPS, Work
 from omada_jax import data
@@ -16,8 +18,8 @@ from omada_jax.config import load_config
 from omada_jax.config.defaults import freeze
 from omada_jax.imaging.augmix import augmix as augmix_batch
 from omada_jax.methods import Ingredients, build_augmentations
-from omada_jax.omada.attack import paths
-from omada_jax.omada.attack.omada_set import OmadaSet, chunk_paths
+from omada_jax.omada.attack.omada_set import OmadaSet
+from omada_jax.omada.attack.walking import Walker
 from omada_jax.omada.generator.networks import Architecture, LatentClassifier
 from omada_jax.omada.generator.task import GeneratorTask
 from omada_jax.runtime import devices, host, order
@@ -25,17 +27,14 @@ from omada_jax.settings import Settings
 
 _IMAGES = 2048
 _PATHS, _PATH_STEPS = 4096, 1000
+_CUTOFF = 0.001
 
 
 def build(case: str, full_size: bool) -> Work:
     host.keep_freed_memory()
-    if case in ("generator", "attack", "augmix", "matmul"):
-        builders = {
-            "generator": _generator,
-            "attack": _attack,
-            "augmix": _augmix,
-            "matmul": _matmul,
-        }
+    builders = {"generator": _generator, "attack": _attack, "augmix": _augmix, "matmul": _matmul}
+    builders["entropy_set"] = functools.partial(_attack, cutoff=_CUTOFF)
+    if case in builders:
         return builders[case](_config("omada", full_size))
     return _classifier(_config(case, full_size))
 
@@ -113,32 +112,42 @@ def _generator(config: Settings) -> Work:
     return _training(task, initial, shared)
 
 
-def _attack(config: Settings) -> Work:
+def _latent_classifier(config: Settings) -> tuple[Any, Any, np.ndarray, np.ndarray]:
+    """One that is fitted to overlapping clusters of codes, so that paths cross real boundaries."""
     network = LatentClassifier(Architecture.from_config(config.generator, (32, 32, 3), 10))
-    rng, samples = np.random.default_rng(0), config.attack.samples_per_path
-    starts = rng.normal(size=(_PATHS, config.generator.latent_size)).astype(np.float32)
-    targets = np.eye(10, dtype=np.float32)[rng.integers(10, size=(2, _PATHS))].mean(axis=0)
-    variables = network.init(jax.random.key(0), starts[0])
+    rng, labels = np.random.default_rng(0), np.arange(_PATHS, dtype=np.int32) % 10
+    size = config.generator.latent_size
+    centres = rng.normal(size=(10, size)) * 3.5 / np.sqrt(size)
+    codes = (centres[labels] + rng.normal(size=(_PATHS, size))).astype(np.float32)
+    variables, optimiser = network.init(jax.random.key(0), codes[0]), optax.adam(3e-3)
 
-    def attack(variables: Any, number: jax.Array, start: jax.Array, target: jax.Array) -> Any:
-        key = jax.random.fold_in(jax.random.key(0), number)
-        classifier: Any = functools.partial(network.apply, variables)
-        drawn = paths.sample(key, classifier, start, target, _PATH_STEPS, 0.01, "entropy", samples)
-        return drawn, jax.nn.softmax(classifier(drawn.end))
+    def loss(variables: Any) -> jax.Array:
+        logits: Any = network.apply(variables, codes)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
-    mapped = devices.RowMap(jax.vmap(attack, in_axes=(None, 0, 0, 0)), chunk_paths(_PATHS), "dense")
-    advance = functools.partial(
-        mapped, devices.replicate(variables), np.arange(_PATHS, dtype=np.int32), starts, targets
-    )
+    state, gradient = optimiser.init(variables), jax.jit(jax.grad(loss))
+    for _ in range(100):
+        updates, state = optimiser.update(gradient(variables), state)
+        variables = optax.apply_updates(variables, updates)
+    return network, variables, codes, labels
+
+
+def _attack(config: Settings, cutoff: float = 0.0) -> Work:
+    network, variables, starts, labels = _latent_classifier(config)
+    settings = dataclasses.replace(config.attack, steps=_PATH_STEPS, cutoff=cutoff)
+    walker, numbers = Walker(settings, "entropy", network.apply), np.arange(_PATHS, dtype=np.uint32)
+    advance = functools.partial(walker, devices.replicate(variables), numbers, starts, labels)
+    targets = advance()[1]
 
     def check() -> np.ndarray:
         """The draws differ between the sides, so their means are compared."""
-        drawn, probs = advance()
-        moved = np.abs(drawn.end - starts).mean()
-        return np.array([moved, (probs * targets).sum(axis=-1).mean(), drawn.steps.mean()])
+        walks, _ = advance()
+        moved = np.abs(walks.latents - starts[:, None]).mean()
+        probs = jax.nn.softmax(network.apply(variables, walks.end))
+        return np.array([moved, (probs * targets).sum(axis=-1).mean(), walks.steps.mean()])
 
     shared = {"params": variables["params"], "starts": starts, "targets": targets}
-    shared |= {"steps": _PATH_STEPS, "samples": samples}
+    shared |= {"steps": _PATH_STEPS, "samples": settings.samples_per_path}
     return Work(advance, check=check, shared=jax.device_get(shared))
 
 

@@ -20,15 +20,17 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def build(case: str, mode: str, shared: dict[str, Any]) -> Work:
-    """`mode` is "eager", "channels_last", "compile" or "graphs"; all but the first are channels-last.
+    """`mode` is "eager", "channels_last", "compile" or "graphs".
 
-    "graphs" compiles the losses and the optimisers too, and on a GPU replays them as CUDA graphs.
+    All but the first are channels-last. "graphs" compiles the losses and the optimisers too, and on
+    a GPU replays them as CUDA graphs.
     """
     if case == "augmix":
         return _augmix(shared)
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")
-    work = {"generator": _generator, "attack": _attack}.get(case, _classifier)(mode, shared)
+    builders = {"generator": _generator, "attack": _attack, "entropy_set": _attack}
+    work = builders.get(case, _classifier)(mode, shared)
     if DEVICE == "cuda":
         work.wait = torch.cuda.synchronize
 
@@ -237,7 +239,9 @@ def _attack(mode: str, shared: dict[str, Any]) -> Work:
                 [x.clone() for x in walked] if mode == "graphs" else walked,
             )
         reached = (classifier(end).softmax(dim=1) * targets).sum(dim=1).mean()
-        return torch.stack([(end - starts).abs().mean(), reached, at.mean()]).cpu().numpy()
+        return (
+            torch.stack([(held - starts[:, None]).abs().mean(), reached, at.mean()]).cpu().numpy()
+        )
 
     return Work(advance, check=advance)
 

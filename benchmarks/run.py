@@ -26,6 +26,7 @@ SPEEDUPS = {
     **{net: (f"base,net={net}", _CONVOLUTIONAL) for net in ("small", "wrn", "resnext", "densenet")},
     "generator": ("generator", _CONVOLUTIONAL),
     "attack": ("attack", ("eager", "compile", "graphs")),
+    "entropy_set": ("entropy_set", ("eager", "compile", "graphs")),
     "augmix": ("augmix", ("pillow",)),
 }
 COSTS = {
@@ -123,7 +124,7 @@ def against_peer(
         for mode in (mode for mode in modes if mode not in skip):
             sides[mode] = stack.enter_context(start_side(case, mode, ours.shared))
             if ours.checked is not None:
-                loose = name == "attack" or ours.shared["dtype"] == "bfloat16"
+                loose = name in ("attack", "entropy_set") or ours.shared["dtype"] == "bfloat16"
                 np.testing.assert_allclose(
                     sides[mode].checked,
                     ours.checked,
@@ -185,7 +186,7 @@ def main() -> None:
             results["speedup"][name] = min(medians.values()) / ours
             if timed["ours"]["images"]:
                 results["images_per_second"][name] = timed["ours"]["images"] / ours
-            if "eager" in timed:
+            if "eager" in timed and name != "entropy_set":  # Which does less arithmetic.
                 results["share_of_matmul_rate"][name] = timed["eager"]["flops"] / ours / limit
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
         arguments.out.write_text(json.dumps(results, indent=2) + "\n")

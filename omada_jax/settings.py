@@ -150,6 +150,7 @@ class AttackSettings(Section):
     set_size: int = 0
     images: str = "decoded"
     teachers: int = 0
+    cutoff: float = 0.0
 
 
 class EvaluationSettings(Section):

@@ -61,7 +61,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "at least 0 and below 1",
         lambda value: 0 <= value < 1,
         "train.momentum smoothing.epsilon ensemble.dropout_rate generator.adam_b1 "
-        "generator.adam_b2 generator.ema_decay augment.clean_finish",
+        "generator.adam_b2 generator.ema_decay augment.clean_finish attack.cutoff",
     ),
     ("between 0 and 1", lambda value: 0 < value < 1, "evaluation.target_error decision.risk"),
     (

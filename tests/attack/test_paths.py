@@ -6,6 +6,9 @@ import pytest
 from scipy import special, stats
 
 from omada_jax.omada.attack import paths
+from omada_jax.omada.attack.walking import Walker
+from omada_jax.runtime import devices
+from omada_jax.settings import AttackSettings
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(6, 4)).astype(np.float32)
@@ -78,3 +81,21 @@ def test_targets_avoid_the_source_and_split_as_configured():
     assert set(targets[:, 2]) == {0, 0.5}
     assert stats.binomtest(int((targets[:, 2] > 0).sum()), 4000, 0.25).pvalue > 0.001
     assert stats.chisquare((targets[:, [0, 1, 3, 4]] > 0).sum(axis=0)).pvalue > 0.001
+
+
+def test_paths_that_end_early_give_the_samples_of_whole_ones():
+    starts, labels = RNG.normal(size=(600, 6)).astype(np.float32), np.arange(600) % 4
+    whole, cut = (
+        Walker(AttackSettings(cutoff=cutoff), "entropy", lambda weights, z: z @ weights + BIAS)(
+            devices.replicate(WEIGHTS), np.arange(600), starts, labels
+        )
+        for cutoff in (0, 0.001)
+    )
+    (whole, targets), (cut, _) = whole, cut
+    to_class = targets.max(axis=1) == 1
+    assert (whole.steps == cut.steps).mean() > 0.995 and cut.arrived.all()
+    travelled = [np.abs(walks.end - starts).max(axis=1) for walks in (whole, cut)]
+    assert (travelled[1] < 0.9 * travelled[0])[to_class].mean() > 0.95
+    np.testing.assert_allclose(cut.end[~to_class], whole.end[~to_class], atol=0.05)
+    expected = numpy_path(starts[0], targets[0], 1000, 0.01)[whole.steps[0]]
+    np.testing.assert_allclose(whole.latents[0], expected, atol=0.05)

@@ -7,6 +7,7 @@ from omada_jax.commands import main
 from omada_jax.config import default_config, load_config
 from omada_jax.config.checks import check_config
 from omada_jax.config.loading import bundled_configs, flatten
+from omada_jax.errors import UserError
 from omada_jax.methods import METHODS
 from omada_jax.networks import NETWORKS
 from omada_jax.runs.plan import make_plan

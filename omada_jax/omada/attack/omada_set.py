@@ -1,18 +1,15 @@
 """The OMADA set: images of the points on attack paths, with soft labels."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import chex
-import jax
 import numpy as np
 from scipy import special
 
 from omada_jax.data import Split
-from omada_jax.omada.attack import paths
 from omada_jax.omada.attack.rendering import RENDERERS, Points
+from omada_jax.omada.attack.walking import Walker
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.runtime import devices, order
 from omada_jax.runtime.monitor import progress_bar
@@ -70,9 +67,7 @@ class Attack:
         self._size = set_size(config, len(train))
         self._paths = -(-self._size // config.samples_per_path)
         self._chunk = chunk_paths(self._paths, generator.architecture.latent_size)
-        self._walk_all = devices.RowMap(
-            jax.vmap(self._walk, in_axes=(None, 0, 0, 0)), self._chunk, "dense"
-        )
+        self._walker = Walker(config, sampler, generator.pure_logits)
 
     def make_set(self) -> tuple[OmadaSet, dict[str, float]]:
         """Returns a set and its statistics."""
@@ -92,10 +87,10 @@ class Attack:
                 rows = sources[first : first + chunk]
                 numbers = np.arange(first, first + len(rows), dtype=np.uint32)
                 starts = self._encode(rows)
-                latents, steps, others, reached = self._walk_all(
-                    self._generator.replicated, numbers, starts, train.labels[rows]
-                )
-                z = latents.reshape(-1, shape.latent_size)[: size - first * per_path]
+                labels = train.labels[rows]
+                walks, targets = self._walker(self._generator.replicated, numbers, starts, labels)
+                others = (targets * (np.arange(shape.num_classes) != labels[:, None])).argmax(1)
+                z = walks.latents.reshape(-1, shape.latent_size)[: size - first * per_path]
                 for part in _batches(len(z)):
                     path, filled = part // per_path, first * per_path + part
                     probs = self._generator.classify(z[part])
@@ -104,8 +99,8 @@ class Attack:
                     chex.assert_shape(images, (len(part), *shape.image_shape))
                     made.images[filled] = images
                     made.soft_labels[filled] = self._relabel(images) if self._relabel else probs
-                    made.steps[filled] = steps.ravel()[part]
-                arrived += int(reached.sum())
+                    made.steps[filled] = walks.steps.ravel()[part]
+                arrived += int(walks.arrived.sum())
                 square_sum += float(np.mean(z**2, axis=-1).sum())
                 bar.update(len(rows))
         return made, {
@@ -117,36 +112,14 @@ class Attack:
         }
 
     def programs(self) -> dict[str, devices.Program]:
-        start = np.zeros((1, self._generator.architecture.latent_size), np.float32)
-        arguments = np.zeros(1, np.uint32), start, self._train.labels[:1]
-        return {"paths": self._walk_all.program(self._generator.variables, *arguments)}
+        start = np.zeros(self._generator.architecture.latent_size, np.float32)
+        return {"paths": self._walker.program(self._generator.variables, start, self._chunk)}
 
     def _encode(self, rows: np.ndarray) -> np.ndarray:
         images = self._train.images
         return np.concatenate(
             [self._generator.encode(images[rows[p]]) for p in _batches(len(rows))]
         )
-
-    def _walk(self, variables: Any, number: jax.Array, start: jax.Array, label: jax.Array) -> Any:
-        config, classes = self._config, self._generator.architecture.num_classes
-        target_key, sample_key = jax.random.split(
-            jax.random.fold_in(jax.random.key(config.seed), number)
-        )
-        classifier = functools.partial(self._generator.pure_logits, variables)
-        target = paths.draw_target(target_key, label, classes, config.boundary_fraction)
-        chosen = paths.sample(
-            sample_key,
-            classifier,
-            start,
-            target,
-            config.steps,
-            config.step_size,
-            self._sampler,
-            config.samples_per_path,
-        )
-        arrived = paths.has_arrived(jax.nn.log_softmax(classifier(chosen.end)), target)
-        other = (target * (np.arange(classes) != label)).argmax()
-        return chosen.latents, chosen.steps, other, arrived
 
 
 def _batches(count: int) -> list[np.ndarray]:

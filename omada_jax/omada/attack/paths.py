@@ -1,7 +1,7 @@
 """The attack on one latent code (OMADA's Equation 1). Pure functions; `vmap` them over paths."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,17 @@ class Samples(NamedTuple):
     end: jax.Array  # The path's last code.
 
 
-# The code, the sum of the weights so far, and the points held.
-_Walk = tuple[jax.Array, jax.Array, Samples]
+class Walk(NamedTuple):
+    """A path so far. `latents`, `steps` and `end` are as in `Samples`."""
+
+    following: Any  # The next code.
+    latents: Any
+    steps: Any
+    end: Any
+    total: Any  # Of the points' weights.
+    weight: Any  # Of the last point.
+    arrived: Any
+    streams: Any  # Of random numbers, one for each sample.
 
 
 def target_label(
@@ -100,23 +109,55 @@ def sample(
     sampler: str,
     count: int,
 ) -> Samples:
-    """Draws `count` independent points of the path while walking it, in constant memory.
+    """Draws `count` independent points of the path while walking it, in constant memory."""
+    walk = begin(key, classifier, start, target, step_size, count)
+    walk = advance(classifier, walk, target, 1, steps + 1, step_size, sampler)
+    return Samples(walk.latents, walk.steps, walk.end)
 
-    This is weighted reservoir sampling: a point replaces the one held with chance w / Σw so far,
-    which leaves each point chosen with chance w / Σw over the whole path.
+
+def begin(
+    key: jax.Array,
+    classifier: Classifier,
+    start: jax.Array,
+    target: jax.Array,
+    step_size: float,
+    count: int,
+) -> Walk:
+    first, _ = _descend(classifier, start, target, step_size)
+    held, zero = (jnp.tile(first, (count, 1)), jnp.ones(count, jnp.int32)), jnp.float32(0)
+    streams = jax.random.bits(key, (count,), jnp.uint32)
+    return Walk(first, *held, first, zero, zero, jnp.bool_(False), streams)
+
+
+def advance(
+    classifier: Classifier,
+    walk: Walk,
+    target: jax.Array,
+    first: jax.Array | int,
+    end: jax.Array | int,
+    step_size: float,
+    sampler: str,
+) -> Walk:
+    """Walks the steps from `first` up to `end`, by weighted reservoir sampling.
+
+    A point replaces the one held with chance w / Σw so far, which leaves each point chosen with
+    chance w / Σw over the whole path.
     """
 
-    def advance(step: jax.Array, carry: _Walk) -> _Walk:
-        z, total, held = carry
-        following, log_probs = _descend(classifier, z, target, step_size)
+    def one_step(step: jax.Array, walk: Walk) -> Walk:
+        following, log_probs = _descend(classifier, walk.following, target, step_size)
         # The floor makes a path of zero entropy fall back to uniform.
         weight = jnp.maximum(SAMPLERS[sampler](log_probs), 1e-20)
-        total += weight
-        chosen = _uniform(streams, step) * total < weight
-        latents = jnp.where(chosen[:, None], z, held.latents)
-        return following, total, Samples(latents, jnp.where(chosen, step, held.steps), z)
+        chosen = _uniform(walk.streams, step) * (walk.total + weight) < weight
+        return walk._replace(
+            following=following,
+            latents=jnp.where(chosen[:, None], walk.following, walk.latents),
+            steps=jnp.where(chosen, step, walk.steps),
+            total=walk.total + weight,
+        )
 
-    streams = jax.random.bits(key, (count,), jnp.uint32)
-    first, _ = _descend(classifier, start, target, step_size)
-    held = Samples(jnp.tile(first, (count, 1)), jnp.ones(count, jnp.int32), first)
-    return jax.lax.fori_loop(1, steps + 1, advance, (first, jnp.float32(0), held))[-1]
+    # The last step stands apart, so that the loop need not carry what only it gives.
+    walk, last = jax.lax.fori_loop(first, end - 1, one_step, walk), jnp.int32(end - 1)
+    log_probs = jax.nn.log_softmax(classifier(walk.following))
+    weight, arrived = SAMPLERS[sampler](log_probs), has_arrived(log_probs, target)
+    return one_step(last, walk)._replace(end=walk.following, weight=weight, arrived=arrived)
