@@ -6,7 +6,7 @@ from omada_jax.errors import unknown_choice
 from omada_jax.methods import checks
 from omada_jax.methods.augmix import AugMix
 from omada_jax.methods.base import Augmentation, Batch, Ingredients, Method, no_stages
-from omada_jax.methods.camixup import ClassGatedMixup, ForgettingGatedMixup
+from omada_jax.methods.camixup import BalancedGatedMixup, ClassGatedMixup, ForgettingGatedMixup
 from omada_jax.methods.ceda import Ceda
 from omada_jax.methods.clean_finish import Until
 from omada_jax.methods.crop_flip import CropFlip
@@ -86,6 +86,11 @@ METHODS: dict[str, Method] = {
     "augmixup": _with_augmix(lambda given: [_augmix_to_mix(given), _mixup(given)]),
     "augcamixup": _with_augmix(lambda given: [_augmix_to_mix(given), _class_gated(given)]),
     "caomada": _anywhere(_gated_omada, sampler="entropy", batch_multiple=2),
+    "camixup_plus": _anywhere(
+        lambda given: [BalancedGatedMixup(given.config.mixup.alpha, given.dataset.num_classes)],
+        from_slides=True,
+        settings={"camixup.gate_on": "ensemble"},
+    ),
     "recommended": Method(
         _recommended,
         std_aug=True,

@@ -7,9 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omada_jax.methods.base import Batch
+from omada_jax.methods.base import Augmentation, Batch
 from omada_jax.methods.gate import ClassGate
-from omada_jax.methods.mixup import Mixup
+from omada_jax.methods.mixup import Mixup, blend, draw_weights
+
+# A point of overconfidence mixes this many more points of the pairs in the next epoch.
+_GAIN = 5.0
+# A class has few validation images, so its own gap counts for less than that of all.
+_OWN_SHARE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +25,47 @@ class ClassGatedMixup(ClassGate, Mixup):
 
     def gate(self, state: jax.Array, batch: Batch) -> jax.Array:
         return state[batch.labels]
+
+
+@dataclasses.dataclass(frozen=True)
+class BalancedGatedMixup(Augmentation):
+    """CAMixup's gate, without its bias between classes.
+
+    There, a class that is mixed gives label mass to partners that give none back. Here both images
+    of a pair are mixed or neither is, with one λ, so every class keeps its mass. The state is each
+    class's chance of being mixed, which rises while the class and the model are overconfident.
+    """
+
+    alpha: float
+    num_classes: int
+
+    takes_shares = True
+
+    def init(self) -> jax.Array:
+        return jnp.zeros(self.num_classes)
+
+    def apply(self, state: jax.Array, batch: Batch, key: jax.Array) -> Batch:
+        share, (weight_key, gate_key) = batch.share, jax.random.split(key)
+        total = share.total(batch.images)
+
+        def for_pairs(draws: jax.Array) -> jax.Array:
+            return share.of(jnp.where(jnp.arange(total) < total // 2, draws, draws[::-1]))
+
+        chances = (state[batch.labels] + share.mirrored(state[batch.labels])) / 2
+        is_mixed = for_pairs(jax.random.uniform(gate_key, (total,))) < chances
+        weights = jnp.where(is_mixed, for_pairs(draw_weights(weight_key, self.alpha, total)), 1.0)
+        return batch.replace(
+            images=blend(batch.images, weights, share), targets=blend(batch.targets, weights, share)
+        )
+
+    def adapt(self, state: np.ndarray, probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        excess = probs.max(axis=-1) - (probs.argmax(axis=-1) == labels)
+        counts = np.bincount(labels, minlength=self.num_classes)
+        own = np.bincount(labels, excess - excess.mean(), self.num_classes) / np.maximum(counts, 1)
+        return np.clip(state + _GAIN * (excess.mean() + _OWN_SHARE * own), 0, 1)
+
+    def mixed_classes(self, state: np.ndarray) -> np.ndarray:
+        return state.astype(float)
 
 
 class Forgetting(NamedTuple):

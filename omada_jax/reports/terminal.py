@@ -27,6 +27,7 @@ _ROWS = [
     ("shift source", "shift.source", "s"),
     ("latent accuracy", "generator.latent_accuracy", ".2%"),
     ("ambiguous OMADA samples", "omada_set.ambiguous", ".1%"),
+    ("their label agreement", "omada_set.label_agreement", ".1%"),
 ]
 
 

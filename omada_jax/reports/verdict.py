@@ -1,6 +1,7 @@
 """The plain answers that open a report."""
 
 import math
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from omada_jax.reports.tables import class_rows
 __all__ = ["Finding", "verdict"]
 
 # Below this share of ambiguous samples, the set mostly adds easy images.
-_FEW_AMBIGUOUS = 0.1
+_FEW_AMBIGUOUS, _LOW_AGREEMENT = 0.1, 0.75
 # Latent RMS, as a multiple of real images', past which decoded images tend to saturate.
 _FAR_FROM_PRIOR = 2.0
 # A class is named if it is this much less accurate than the others, or never right in so many rows.
@@ -194,6 +195,15 @@ def _generator(inputs: ReportInputs) -> Finding:
     return Finding("Generator", "Good enough to trust", detail, "good")
 
 
+def set_faults(samples: Mapping[str, float]) -> list[str]:
+    """Given the `omada_set` of the metrics."""
+    found = {
+        "many labels do not fit their images": samples.get("label_agreement", 1) < _LOW_AGREEMENT,
+        "few are ambiguous": samples.get("really_ambiguous", samples["ambiguous"]) < _FEW_AMBIGUOUS,
+    }
+    return [fault for fault, applies in found.items() if applies]
+
+
 def _omada_set(inputs: ReportInputs) -> Finding:
     samples = inputs.metrics["omada_set"]
     real_rms = (inputs.metrics.get("generator") or {}).get("latent_rms")
@@ -204,13 +214,18 @@ def _omada_set(inputs: ReportInputs) -> Finding:
         f"latent RMS is {samples['latent_rms']:.2f}; {usual}'s is 1"
         + (f" and real images' {real_rms:.2f}." if real_rms else ".")
     )
-    faults = []
-    if samples["ambiguous"] < _FEW_AMBIGUOUS:
-        faults.append("few are ambiguous")
+    if "label_agreement" in samples:
+        detail += (
+            f" Encoded again, {samples['label_agreement']:.0%} of the images that changed class "
+            f"look like their label, and {samples['really_ambiguous']:.1%} of all are ambiguous "
+            "in both label and image."
+        )
+    faults = set_faults(samples)
     if samples["latent_rms"] > _FAR_FROM_PRIOR * max(real_rms or 1, 1):
         faults.append(f"they lie far from {usual}")
     if faults:
         detail += " Entropy sampling or shorter paths keep samples nearer the class boundaries."
+        detail += " The method omada_plus labels the images themselves."
         return Finding("OMADA samples", ", and ".join(faults).capitalize(), detail, "caution")
     answer = f"{samples['ambiguous']:.0%} are ambiguous, and they stay near {usual}"
     return Finding("OMADA samples", answer, detail, "good")

@@ -146,6 +146,11 @@ class _Drawing:
 
     def _card(self, trail: Trail, index: int, title: str, note: str, colour: str) -> str:
         bars = "".join(self._bar(k, trail.soft_labels[index, k]) for k in self._classes)
+        if trail.seen is not None:
+            seen = "".join(self._bar(k, trail.seen[index, k]) for k in self._classes)
+            bars = (
+                f'<div>Its label</div>{bars}<div style="margin-top:6px">It looks like</div>{seen}'
+            )
         entropy = trail.entropy
         curve = np.stack(
             [np.linspace(6, 224, len(entropy)), 40 - 34 * entropy / self._top_entropy], axis=-1

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from omada_jax.omada.attack import quality as set_quality
 from omada_jax.omada.attack.explore import Explorer
 from omada_jax.omada.attack.feature_space import FeatureSpace, as_shifts, in_photos
 from omada_jax.omada.attack.omada_set import Attack, OmadaSet
@@ -13,6 +14,7 @@ from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.quality import assess
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports import attack_figure
+from omada_jax.reports.verdict import set_faults
 from omada_jax.runs import latent, memory, results, reuse
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import loop
@@ -72,6 +74,12 @@ def add_set(plan: Plan, prepared: results.Prepared) -> None:
     stored = reuse.obtain(plan.workdir, "set", plan.set_recipe, make)
     prepared.samples = OmadaSet(**stored.arrays)
     prepared.metrics["omada_set"] = stored.details["statistics"]
+    if not plan.features:  # Features are their own codes, so there is no second opinion.
+        figures = prepared.metrics["omada_set"] = stored.details["statistics"] | set_quality.assess(
+            prepared.samples, generator, train.labels
+        )
+        if faults := set_faults(figures):
+            _logger.warning("Of the OMADA samples, %s. See the report.", ", and ".join(faults))
     prepared.seconds["attack"] = stored.details["seconds"]
     if prepared.draws:
         # Now, so that a user can look at them while the classifier trains.

@@ -56,6 +56,7 @@ def differences(task, others):
         "recommended",
         "caomada,std_aug=true",
         "camixup_forgetting",
+        "camixup_plus",
         "augcamixup,ensemble=batch",
         "centred,std_aug=true",
     ],

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -24,6 +25,7 @@ class Trail:
     soft_labels: np.ndarray  # [frames, classes].
     positions: np.ndarray  # [frames, 2], on the latent map.
     progress: np.ndarray  # [frames]: attack steps, or Mixup's weight on the second image.
+    seen: np.ndarray | None = None  # [frames, classes]: what each image looks like to a classifier.
 
     @property
     def entropy(self) -> np.ndarray:
@@ -50,12 +52,21 @@ class Exploration:
 
 
 class Explorer:
-    """Attacks training images one at a time."""
+    """Attacks training images one at a time.
+
+    `judge` gives probabilities for images. By default, the latent classifier judges their codes.
+    """
 
     def __init__(
-        self, generator: Generator, dataset: Dataset, steps: int = 1000, step_size: float = 0.01
+        self,
+        generator: Generator,
+        dataset: Dataset,
+        steps: int = 1000,
+        step_size: float = 0.01,
+        judge: Callable[[np.ndarray], np.ndarray] | None = None,
     ):
         self.dataset, self._generator = dataset, generator
+        self._judge = judge or (lambda images: generator.classify(generator.encode(images)))
         train = dataset.train
         # Every class is on the map, however rare.
         share = -(-_MAP_IMAGES // dataset.num_classes)
@@ -112,11 +123,12 @@ class Explorer:
         blend_codes = generator.encode(blends)
 
         plane = self._plane(source_class, target, np.concatenate([path[steps], blend_codes]))
+        images = generator.decode(path[steps])
         return Exploration(
             attack=Trail(
-                generator.decode(path[steps]), soft_labels[steps], path[steps] @ plane, steps
+                images, soft_labels[steps], path[steps] @ plane, steps, self._judge(images)
             ),
-            mixup=Trail(blends, blend_labels, blend_codes @ plane, weights),
+            mixup=Trail(blends, blend_labels, blend_codes @ plane, weights, self._judge(blends)),
             map_positions=self._codes @ plane,
             map_labels=self._labels,
             source_class=source_class,
