@@ -132,6 +132,9 @@ def _ensembles(data: Data) -> Iterator[Table]:
     # On CIFAR-10, `omada_se` stays so overconfident that the gate has little to mend.
     methods = ["mixup", "camixup", *(["omada_se", "caomada"] if data.name == "fashion" else [])]
     rows |= {f"with `{method}`": method + _DEEP for method in methods}
+    rows["with `camixup_plus`"] = f"camixup_plus{_DEEP}"
+    if data.name == "cifar":
+        rows["with `camixup`, gated on the ensemble"] = f"camixup{_DEEP}+camixup.gate_on=ensemble"
     yield Table("ensembles", _short(rows))
 
 

@@ -1,9 +1,11 @@
 """CEDA (Hein and others, 2019): part of the batch becomes blurred noise with a uniform label."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
+import jax.extend.random
 import jax.numpy as jnp
 
 from omada_jax.methods.base import Augmentation, Batch
@@ -27,23 +29,19 @@ class Ceda(Augmentation):
         first = max(0, count - 2 * each)
         places = batch.share.positions(batch.images)[first:] - (total - 2 * each)
 
-        def noise(image: jax.Array, place: jax.Array, permutes: bool) -> jax.Array:
-            pixel_key, blur_key = jax.random.split(jax.random.fold_in(key, place))
-            made = jax.random.uniform(pixel_key, shape)
-            if permutes:
-                permuted = _permuted(pixel_key, image.reshape(-1, shape[-1])).reshape(shape)
-                made = jnp.where(place < each, permuted, made)
-            return _full_range(blur(made, jax.random.uniform(blur_key, (), float, *_BLUR_RANGE)))
-
+        permute_key, noise_key, blur_key = jax.random.split(key, 3)
         real = batch.images[first:]
-        # In a whole batch, the rows that need no sorting are known in advance.
-        cut = each if count == total else len(real)
-        images = jnp.concatenate(
-            [
-                jax.vmap(noise, (0, 0, None))(real[part], places[part], permutes)
-                for part, permutes in ((slice(cut), True), (slice(cut, None), False))
-            ]
-        )
+        # In a whole batch it is known which rows get which kind. A share makes both for each row.
+        kinds = (slice(each), slice(each, None)) if count == total else (slice(None),) * 2
+        keys = jax.random.split(permute_key, each)[jnp.clip(places[kinds[0]], 0, each - 1)]
+        permuted = jax.vmap(_permuted)(keys, real[kinds[0]])
+        uniform = _uniform_rows(noise_key, places[kinds[1]] - each, shape)
+        if count == total:
+            noise = jnp.concatenate([permuted, uniform])
+        else:
+            noise = jnp.where(places[:, None, None, None] < each, permuted, uniform)
+        sigmas = jax.random.uniform(blur_key, (2 * each,), jnp.float32, *_BLUR_RANGE)
+        images = jax.vmap(_full_range)(jax.vmap(blur)(noise, sigmas[jnp.maximum(places, 0)]))
         images = jnp.where(places[:, None, None, None] >= 0, images, real)
         targets = jnp.where(
             places[:, None] >= 0, 1 / batch.targets.shape[-1], batch.targets[first:]
@@ -54,10 +52,19 @@ class Ceda(Augmentation):
         )
 
 
-def _permuted(key: jax.Array, pixels: jax.Array) -> jax.Array:
-    """The sort carries the channels along, which spares a TPU a look-up for each pixel."""
-    _, *channels = jax.lax.sort([jax.random.bits(key, pixels.shape[:1]), *pixels.T])
-    return jnp.stack(channels, axis=-1)
+def _permuted(key: jax.Array, image: jax.Array) -> jax.Array:
+    """Each channel is sorted alike, which spares a TPU a look-up for each pixel."""
+    planes = image.reshape(-1, image.shape[-1]).T
+    return jax.vmap(jax.random.permutation, (None, 0))(key, planes).T.reshape(image.shape)
+
+
+def _uniform_rows(key: jax.Array, rows: jax.Array, shape: list[int]) -> jax.Array:
+    """Those rows of `jax.random.uniform(key, (any number, *shape))`, without drawing the others."""
+    size = math.prod(shape)
+    counters = (rows[:, None] * size + jnp.arange(size)).astype(jnp.uint32)
+    pairs = jnp.stack([jnp.zeros_like(counters), counters])
+    words = jax.extend.random.threefry_2x32(jax.random.key_data(key)[:2], pairs)
+    return ((words[0] ^ words[1]) >> 9).astype(jnp.float32).reshape(-1, *shape) / 2**23
 
 
 def blur(image: jax.Array, sigma: jax.Array) -> jax.Array:

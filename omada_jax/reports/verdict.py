@@ -225,7 +225,7 @@ def _omada_set(inputs: ReportInputs) -> Finding:
         faults.append(f"they lie far from {usual}")
     if faults:
         detail += " Entropy sampling or shorter paths keep samples nearer the class boundaries."
-        detail += " The method omada_plus labels the images themselves."
+        detail += " With attack.teachers, the images themselves are labelled."
         return Finding("OMADA samples", ", and ".join(faults).capitalize(), detail, "caution")
     answer = f"{samples['ambiguous']:.0%} are ambiguous, and they stay near {usual}"
     return Finding("OMADA samples", answer, detail, "good")

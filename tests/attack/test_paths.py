@@ -1,4 +1,5 @@
 import functools
+import types
 
 import jax
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 from scipy import special, stats
 
 from omada_jax.omada.attack import paths
+from omada_jax.omada.attack.omada_set import OmadaSet
+from omada_jax.omada.attack.quality import assess
 from omada_jax.omada.attack.walking import Walker
 from omada_jax.runtime import devices
 from omada_jax.settings import AttackSettings
@@ -99,3 +102,17 @@ def test_paths_that_end_early_give_the_samples_of_whole_ones():
     np.testing.assert_allclose(cut.end[~to_class], whole.end[~to_class], atol=0.05)
     expected = numpy_path(starts[0], targets[0], 1000, 0.01)[whole.steps[0]]
     np.testing.assert_allclose(whole.latents[0], expected, atol=0.05)
+
+
+def test_a_sets_quality_is_judged_by_its_images():
+    sure, unsure = np.float32([0.02, 0.98]), np.float32([0.4, 0.6])
+    # 40 samples changed class, and 10 of those still look like their source. 60 are ambiguous by
+    # their labels, and 15 by their images too.
+    labels = np.stack([sure] * 40 + [unsure] * 60)
+    looks = np.stack([sure[::-1]] * 10 + [sure] * 75 + [unsure] * 15)
+    judge = types.SimpleNamespace(encode=lambda images: images, classify=lambda codes: codes)
+    samples = OmadaSet(looks, labels, np.zeros(100, int), np.ones(100))
+    assert assess(samples, judge, np.int32([0])) == {
+        "label_agreement": 0.75,
+        "really_ambiguous": 0.15,
+    }

@@ -25,9 +25,12 @@ from tests.support import (
     train_in_memory,
 )
 
+# These differ from another method only in their set, their labels or the stages that they join.
+VARIANTS = ("omada_h", "omada_u", "omada_se", "omada_se_h", "omada_se_u", "augmix", "augmixup")
 CASES = [
     pytest.param(*case, marks=[] if case == ("camixup", "deep") else pytest.mark.slow)
     for case in itertools.product(METHODS, ENSEMBLES)
+    if case[0] not in VARIANTS or case[1] == ENSEMBLES[VARIANTS.index(case[0]) % len(ENSEMBLES)]
 ]
 
 

@@ -7,7 +7,12 @@ from scipy import ndimage, stats
 from omada_jax import data
 from omada_jax.methods import Batch, Ingredients, build_augmentations
 from omada_jax.methods.augmix import AugMix
-from omada_jax.methods.camixup import ClassGatedMixup, Forgetting, ForgettingGatedMixup
+from omada_jax.methods.camixup import (
+    BalancedGatedMixup,
+    ClassGatedMixup,
+    Forgetting,
+    ForgettingGatedMixup,
+)
 from omada_jax.methods.ceda import Ceda, blur
 from omada_jax.methods.crop_flip import CropFlip
 from omada_jax.methods.cutmix import CutMix
@@ -182,3 +187,23 @@ def test_recommended_ends_on_clean_images_and_keeps_its_noise():
         batch = augment(states, examples, KEY)
         assert np.allclose(batch.images[0, :14], examples.images[:14] / 255) == clean
         np.testing.assert_allclose(batch.targets[0, 14:], 0.1)
+
+
+def test_camixup_plus_mixes_as_its_gate_says_and_every_class_keeps_its_label_mass():
+    stage, labels = BalancedGatedMixup(1.0, 3), np.random.default_rng(0).integers(3, size=4000)
+    batch = Batch(jnp.zeros((4000, 1, 1, 1)), jnp.eye(3)[labels], labels, labels, 0)
+    targets = np.asarray(stage.apply(jnp.array([1.0, 0, 0]), batch, jax.random.key(0)).targets)
+    np.testing.assert_allclose(targets.sum(axis=0), np.bincount(labels), rtol=1e-4)
+    is_mixed, partners = targets.max(axis=1) < 1, labels[::-1]
+    assert is_mixed[(labels == 0) & (partners != 0)].mean() == pytest.approx(0.5, abs=0.06)
+    assert not is_mixed[(labels != 0) & (partners != 0)].any()
+
+
+def test_camixup_plus_mixes_more_while_overconfident_and_less_while_underconfident():
+    stage, labels = BalancedGatedMixup(1.0, 3), np.repeat([0, 1], 10)
+    answers = np.where(np.arange(20) < 2, 1, labels)  # Class 0 is right 80% of the time.
+    sure, unsure = (
+        stage.adapt(np.full(3, 0.5), 0.5 + (np.eye(2)[answers] - 0.5) * scale, labels)
+        for scale in (0.9, 0.7)
+    )
+    assert sure[0] > sure[2] > sure[1] > 0.5 > unsure[0] > unsure[1]

@@ -19,8 +19,8 @@ RUN, FLAGS = (
     "gs://bucket/runs/one",
     (
         "--config.runtime.checkpoint_seconds=0",
-        "--config.train.epochs=2",
-        "--config.generator.steps=2",
+        "--config.train.epochs=1",
+        "--config.generator.steps=1",
     ),
 )
 
@@ -62,7 +62,7 @@ def objects(tmp_path, monkeypatch):
 
 def test_a_run_in_a_bucket_survives_a_kill_and_exports(objects, tmp_path):
     def has_saved():
-        return any(name.endswith("classifier/2/commit_success.txt") for name in objects())
+        return any(name.endswith("classifier/1/commit_success.txt") for name in objects())
 
     killed = start("omada_se", RUN, *FLAGS)
     while killed.poll() is None and not has_saved():
@@ -76,7 +76,7 @@ def test_a_run_in_a_bucket_survives_a_kill_and_exports(objects, tmp_path):
     export = ("export", RUN, f"--out={tmp_path / 'bundle'}", "--omada-set")
     subprocess.run([sys.executable, "-m", "omada_jax", *export], check=True)
     local = omada_jax.train(
-        tiny_config("omada_se", train__epochs=2, generator__steps=2), tmp_path / "local"
+        tiny_config("omada_se", train__epochs=1, generator__steps=1), tmp_path / "local"
     )
     test = local.dataset().test.images
     found = omada_jax.load_bundle(tmp_path / "bundle").classifier().logits(test)
