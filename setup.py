@@ -54,7 +54,7 @@ setup(
         "pillow",
         "pillow-heif",
         "requests",
-        "safetensors>=0.4",
+        "safetensors>=0.4.1",
         "scikit-learn",
         "scipy",
         "tensorboardX",

@@ -65,7 +65,7 @@ def _layout(mode: str) -> torch.memory_format:
 
 def _compiled(function: Any, mode: str) -> Any:
     if mode == "graphs":
-        return torch.compile(function, mode="reduce-overhead")
+        return torch.compile(function, mode="reduce-overhead", fullgraph=True)
     return torch.compile(function) if mode == "compile" else function
 
 
@@ -166,17 +166,12 @@ def _generator(mode: str, shared: dict[str, Any]) -> Work:
         return losses
 
     # To compile it all, each loss gets a pass of its own, with the other side's tensors detached.
-    plain = peer_generator.without_spectral_norm(discriminator) if mode == "graphs" else None
+    plain = peer_generator.PlainDiscriminator(discriminator) if mode == "graphs" else None
 
     @functools.partial(_compiled, mode=mode)
     def both_losses(images: Tensor, labels: Tensor, noise: Tensor, prior: Tensor) -> list[Tensor]:
         z, generated, *rest = autoencoder(images, noise, prior)
-        weights = discriminator.normalised()
-        pairs = torch.cat([images, generated]), torch.cat([z, prior])
-        trained = torch.func.functional_call(plain, weights, tuple(x.detach() for x in pairs))
-        fixed = torch.func.functional_call(
-            plain, {n: w.detach() for n, w in weights.items()}, pairs
-        )
+        trained, fixed = plain(torch.cat([images, generated]), torch.cat([z, prior]))
         return [hinge(*trained.chunk(2)), own_loss(*fixed.chunk(2), *rest, labels)]
 
     def compiled_pass(*inputs: Tensor) -> list[Tensor]:

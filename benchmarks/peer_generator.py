@@ -120,11 +120,15 @@ class _SpectralNorm(nn.Module):
         self.vector = nn.Buffer(vector)
 
     def forward(self, weight: Tensor) -> Tensor:
-        matrix = weight.flatten(1).float()
-        projection = matrix @ F.normalize(self.vector @ matrix.detach(), dim=0)
-        vector = F.normalize(projection.detach(), dim=0)
-        self.vector.copy_(vector)
-        return weight / (projection @ vector)
+        return _normalised(weight, self.vector)
+
+
+def _normalised(weight: Tensor, kept: Tensor) -> Tensor:
+    matrix = weight.flatten(1).float()
+    projection = matrix @ F.normalize(kept @ matrix.detach(), dim=0)
+    vector = F.normalize(projection.detach(), dim=0)
+    kept.copy_(vector)
+    return weight / (projection @ vector)
 
 
 class Discriminator(nn.Module):
@@ -140,28 +144,35 @@ class Discriminator(nn.Module):
             parametrize.register_parametrization(layer, "weight", norm)
             norm.vector.copy_(first)  # Registering took an iteration.
 
-    def normalised(self) -> dict[str, Tensor]:
-        """Each layer's weight and bias, after one power iteration."""
-        return {
-            f"{name}.{part}": tensor
-            for name, layer in self.named_modules()
-            if hasattr(layer, "flax_name")
-            for part in ("weight", "bias")
-            if (tensor := getattr(layer, part)) is not None
-        }
-
     def forward(self, images: Tensor, z: Tensor) -> Tensor:
         features = [self.of_image(images), self.of_latent(z)]
         features.append(self.of_pair(torch.cat(features, dim=1)))
         return torch.cat([score(x) for score, x in zip(self.scores, features, strict=True)], dim=1)
 
 
-def without_spectral_norm(discriminator: Discriminator) -> nn.Module:
-    """The same layers, to be called with `normalised` weights."""
-    plain = copy.deepcopy(discriminator)
-    for layer in [module for module in plain.modules() if hasattr(module, "flax_name")]:
-        # Not by `remove_parametrizations`, which would alter the class that both copies share.
-        weight, layer.__class__ = layer.parametrizations.weight.original, type(layer).__base__
-        del layer.parametrizations
-        layer.weight = weight
-    return plain
+class PlainDiscriminator(nn.Module):
+    """One with the same tensors and no parametrisation, which `torch.compile` cannot trace."""
+
+    def __init__(self, discriminator: Discriminator):
+        super().__init__()
+        tensors = [*discriminator.parameters(), *discriminator.buffers()]
+        self.network = copy.deepcopy(discriminator, {id(tensor): tensor for tensor in tensors})
+        self.layers = {n: m for n, m in self.network.named_modules() if hasattr(m, "flax_name")}
+        for layer in self.layers.values():
+            # Not by `remove_parametrizations`, which would alter the class that both copies share.
+            norm, layer.__class__ = layer.parametrizations.weight, type(layer).__base__
+            del layer.parametrizations
+            layer.weight, layer.vector = norm.original, nn.Buffer(norm[0].vector)
+
+    def forward(self, images: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores twice: with gradients for the weights alone, and for the inputs alone."""
+        weights = {}
+        for name, layer in self.layers.items():
+            weights[f"{name}.weight"] = _normalised(layer.weight, layer.vector)
+            if layer.bias is not None:
+                weights[f"{name}.bias"] = layer.bias
+        fixed = {name: weight.detach() for name, weight in weights.items()}
+        return (
+            torch.func.functional_call(self.network, weights, (images.detach(), z.detach())),
+            torch.func.functional_call(self.network, fixed, (images, z)),
+        )
