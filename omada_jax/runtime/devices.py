@@ -116,7 +116,8 @@ def _compiler_options(kind: Kind) -> dict[str, Any]:
     # The option is experimental. Asked for per program, an unknown one is an exception; in
     # XLA_FLAGS it would abort the process, and come too late in a notebook that has used JAX.
     options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": _LEFT_TO_YNN[kind]}
-    options["xla_cpu_prefer_vector_width"] = 512  # Where the processor has such registers.
+    if kind == "dense":  # Where the processor has such registers. Narrow convolutions lose by it.
+        options["xla_cpu_prefer_vector_width"] = 512
     try:
         jax.jit(jnp.negative, compiler_options=options).lower(1.0).compile()
     except (jax.errors.JaxRuntimeError, ValueError):
