@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-oldest lint bench scale photos tpu-check gpu-check
+.PHONY: demo test test-all test-quick test-oldest lint bench scale photos tpu-check gpu-check
 
 # The baseline beside OMADA on scikit-learn's digits, offline.
 demo: .venv/base
 	$(BIN)/omada compare --config=configs/digits.py --methods base,omada --seeds 1 --workdir runs/demo
 
 test: .venv/dev
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m 'not extended'
+
+test-all: .venv/dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: .venv/dev

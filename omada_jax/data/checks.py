@@ -3,6 +3,7 @@
 import collections
 import difflib
 import itertools
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -47,9 +48,11 @@ def class_problems(source: Source) -> Iterator[Problem]:
 
     spellings = collections.defaultdict(list)
     for name in taught:
-        spellings[name.casefold()].append(repr(name))
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(repr(name))
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-        summary = "These classes differ only in letter case, and are kept apart:"
+        summary = (
+            "These classes differ only in letter case, width or a full stop, and are kept apart:"
+        )
         yield Problem("warning", "similar_classes", summary, "Spell them alike to merge.", alike)
 
 

@@ -87,6 +87,7 @@ def test_from_nothing(from_nothing):
     assert (folder / "runs/notebook-bundle/model.onnx").exists()
 
 
+@pytest.mark.extended
 def test_from_a_run_which_is_only_read(from_nothing, tmp_path):
     folder, first = from_nothing
     run = folder / "runs/digits"

@@ -170,6 +170,7 @@ def test_one_family_fits_every_size(shape, patch):
     assert [score.shape for score in scores] == [(2,)] * 3
 
 
+@pytest.mark.extended
 def test_the_papers_recipe_steps_each_side_as_often_as_asked_and_compiles_once():
     config = tiny_config(
         generator__discriminator_steps=3,

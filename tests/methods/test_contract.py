@@ -25,13 +25,18 @@ from tests.support import (
     train_in_memory,
 )
 
-# These differ from another method only in their set, their labels or the stages that they join.
-VARIANTS = ("omada_h", "omada_u", "omada_se", "omada_se_h", "omada_se_u", "augmix", "augmixup")
-CASES = [
-    pytest.param(*case, marks=[] if case == ("camixup", "deep") else pytest.mark.slow)
-    for case in itertools.product(METHODS, ENSEMBLES)
-    if case[0] not in VARIANTS or case[1] == ENSEMBLES[VARIANTS.index(case[0]) % len(ENSEMBLES)]
-]
+# These keep a state or treat members apart. Of the others, CI runs each with one kind of ensemble.
+WITH_EVERY_ENSEMBLE = ("base", "omada", "manifold_mixup", "camixup", "camixup_forgetting")
+
+
+def marks(method, ensemble):
+    in_turn = ENSEMBLES[list(METHODS).index(method) % len(ENSEMBLES)]
+    is_extra = method not in WITH_EVERY_ENSEMBLE and ensemble != in_turn
+    is_slow = (method, ensemble) != ("camixup", "deep")
+    return [pytest.mark.slow] * is_slow + [pytest.mark.extended] * is_extra
+
+
+CASES = [pytest.param(*case, marks=marks(*case)) for case in itertools.product(METHODS, ENSEMBLES)]
 
 
 def task_for(method, ensemble):

@@ -65,6 +65,7 @@ def test_it_resumes_to_the_unbroken_result(trained, project):
     np.testing.assert_array_equal(logits_of("run"), logits_of(trained.workdir))
 
 
+@pytest.mark.extended
 def test_four_devices_train_as_one_does(project):
     flags = ["--config.model.net=my_net:Net", "--config.own.features=4"]
     flags += ["--config.augment.own=my_method:add_noise", "--config.train.learning_rate=0.01"]

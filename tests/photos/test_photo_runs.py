@@ -142,6 +142,7 @@ def test_tuning_trains_the_last_blocks_alone_and_alike_on_two_devices(photos, tm
     np.testing.assert_allclose(logits_of(two), logits_of(run.workdir), atol=1e-3)
 
 
+@pytest.mark.extended
 def test_compare_takes_them_like_any_method(photos, tmp_path, computed):
     overrides = {"data.source": str(photos), "data.cache_dir": str(tmp_path / "cache")}
     overrides |= {"model.backbone": BACKBONE, "train.epochs": 2, "evaluation.bootstrap": 0}

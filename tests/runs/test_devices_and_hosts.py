@@ -70,6 +70,7 @@ def test_all_phases_on_two_hosts(on_one_device, tmp_path):
     assert_same_training(tmp_path / "run", on_one_device)
 
 
+@pytest.mark.extended
 def test_sigterm_saves_and_the_run_resumes_on_another_device_count(tmp_path_factory, tmp_path):
     choices, workdir = "manifold_mixup,ensemble=batch", tmp_path / "run"
     saved = workdir / "checkpoints/classifier"

@@ -67,6 +67,7 @@ def test_without_a_workdir_the_same_run_is_found_again(tmp_path, monkeypatch):
     assert omada_jax.open_run(folder).config.evaluation.bins == 4
 
 
+@pytest.mark.extended
 def test_a_comparison_with_other_evaluation_keys_trains_nothing(tmp_path, monkeypatch):
     def compare(**overrides):
         rows, settings = ["base", "base+ensemble=deep"], {"train.epochs": 1, **overrides}
