@@ -3,9 +3,13 @@ BIN := .venv/bin
 
 .PHONY: demo test test-all test-quick test-oldest lint bench scale photos tpu-check gpu-check
 
-# The baseline beside OMADA on scikit-learn's digits, offline.
+# A baseline, the paper's OMADA and ours on 100 digits, offline. Two processes share the runs.
+DEMO = $(BIN)/omada compare --config=few_digits:std_aug=true --workdir runs/demo --methods
 demo: .venv/base
-	$(BIN)/omada compare --config=configs/digits.py --methods base,omada --seeds 1 --workdir runs/demo
+	@mkdir -p runs/demo
+	$(DEMO) omada > runs/demo/omada.log 2>&1 & \
+	$(DEMO) std_aug,omada_plus > /dev/null; status=$$?; wait; exit $$status
+	$(DEMO) std_aug,omada,omada_plus
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m 'not extended'

@@ -1,4 +1,4 @@
-"""The offline demo, on scikit-learn's 8×8 digits. About a minute on two CPU cores.
+"""scikit-learn's 8×8 digits, offline. About a minute on two CPU cores.
 
 python -m omada_jax.main --config=configs/digits.py
 """
@@ -14,4 +14,7 @@ def get_config(choices: str = "") -> ConfigDict:
     config.generator.update(
         steps=1000, latent_size=16, channels=16, multipliers=(1, 2), base_size=4, patch=1, hidden=64
     )
+    if not config.generator.adversarial:
+        config.generator.update(channels=32, multipliers=(1,), patch=2)
+        config.attack.set_size = 10_000
     return config

@@ -12,7 +12,7 @@ def main() -> int:
     names = [data.name for data in DATA]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "data", type=Path, help="a folder with fashion-mnist/, cifar10.npz and cifar100.npz"
+        "data", type=Path, help="a folder with the data sets that docs/results.md lists"
     )
     parser.add_argument("--only", nargs="+", choices=STUDIES, default=list(STUDIES))
     parser.add_argument("--on", nargs="+", choices=names, default=names)

@@ -24,6 +24,8 @@ class Data:
     title: str
     source: str
     train_examples: int
+    is_scarce: bool = False
+    flips: bool = True
 
     @property
     def ledger(self) -> Ledger:
@@ -34,10 +36,11 @@ class Data:
             "data.source": str(folder / self.source),
             "data.train_examples": str(self.train_examples),
             "data.ood_source": str(folder / "cifar100.npz"),
-            "shift.source": "computed",
+            "shift.source": "" if self.is_scarce else "computed",
             "shift.examples": "250",
             "evaluation.bootstrap": "0",
             "train.checkpoint": "last",
+            "augment.flip": str(self.flips),
         }
 
     def jobs(self, row: str, seeds: int) -> list[Job]:
@@ -54,6 +57,8 @@ class Data:
 DATA = (
     Data("fashion", "Fashion-MNIST", "fashion-mnist", 5000),
     Data("cifar", "CIFAR-10", "cifar10.npz", 10_000),
+    Data("mnist500", "MNIST, 500", "mnist.npz", 500, is_scarce=True, flips=False),
+    Data("fashion500", "Fashion-MNIST, 500", "fashion-mnist", 500, is_scarce=True),
 )
 
 
@@ -111,6 +116,37 @@ def _headline(data: Data, crop: bool) -> Iterator[Table]:
         five = f"{baseline}+ensemble=deep"
         rivals = {"Baseline": baseline, "`recommended`": ours, "Five baselines": five}
         yield Table("five", rivals, seeds=1)
+        yield Table("plus", _with_plus(baseline, "+attack.share_teachers=true"))
+
+
+def _scarce(data: Data) -> Iterator[Table]:
+    baselines = {
+        f"200 epochs, weight decay {decay}": f"std_aug+train.epochs=200+train.weight_decay={decay}"
+        for decay in (0.005, 0.01, 0.02)
+    }
+    yield _search("scarce-baseline", baselines)
+    if baseline := _best(data, list(baselines.values())):
+        seldom = "+train.validate_every=20"  # It changes no weight, and saves a third of the time.
+        baseline += seldom
+        five = {"Five baselines": f"{baseline}+ensemble=deep"}
+        yield Table("scarce", _with_plus(baseline) | five)
+        others = {
+            "Baseline": baseline,
+            "`omada_plus`": _with_plus(baseline)["`omada_plus`"],
+            "Baseline with the warp": f"{baseline}+augment.warp=0.8",
+            "Muon and CutMix": f"recommended+recommended.few_images=0+train.epochs=200{seldom}",
+        }
+        yield Table("scarce-others", others, seeds=1)
+
+
+def _with_plus(baseline: str, options: str = "") -> dict[str, str]:
+    """`omada_plus` takes the baseline's settings, and is not tuned further."""
+    ours = f"omada_plus{baseline.removeprefix('std_aug')}+std_aug=true{options}"
+    return {
+        "Baseline": baseline,
+        "`omada_plus`": ours,
+        "Its control": f"{ours}+attack.images=blend",
+    }
 
 
 def _short(rows: Mapping[str, str]) -> dict[str, str]:
@@ -132,10 +168,10 @@ def _ensembles(data: Data) -> Iterator[Table]:
     # On CIFAR-10, `omada_se` stays so overconfident that the gate has little to mend.
     methods = ["mixup", "camixup", *(["omada_se", "caomada"] if data.name == "fashion" else [])]
     rows |= {f"with `{method}`": method + _DEEP for method in methods}
-    rows["with `camixup_plus`"] = f"camixup_plus{_DEEP}"
     if data.name == "cifar":
         rows["with `camixup`, gated on the ensemble"] = f"camixup{_DEEP}+camixup.gate_on=ensemble"
     yield Table("ensembles", _short(rows))
+    yield Table("gates", {f"`{method}`": method + _DEEP for method in ("mixup", "camixup_plus")})
 
 
 def _options(_: Data) -> Iterator[Table]:
@@ -154,10 +190,18 @@ def _options(_: Data) -> Iterator[Table]:
 
 
 # A study yields its tables one by one, since a later one may depend on an earlier one's figures.
-STUDIES: dict[str, Callable[[Data], Iterator[Table]]] = {
-    "crop": lambda data: _headline(data, crop=True),
-    "no-crop": lambda data: _headline(data, crop=False),
-    "options": _options,
-    "papers": _papers,
-    "ensembles": _ensembles,
+Study = Callable[[Data], Iterator[Table]]
+
+
+def _on(is_scarce: bool, study: Study) -> Study:
+    return lambda data: study(data) if data.is_scarce == is_scarce else iter(())
+
+
+STUDIES: dict[str, Study] = {
+    "scarce": _on(True, _scarce),
+    "crop": _on(False, lambda data: _headline(data, crop=True)),
+    "no-crop": _on(False, lambda data: _headline(data, crop=False)),
+    "options": _on(False, _options),
+    "papers": _on(False, _papers),
+    "ensembles": _on(False, _ensembles),
 }

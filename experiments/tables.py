@@ -22,6 +22,10 @@ _METRICS = {
     "headline": "accuracy ece nll_scaled ood_auroc",
     "papers": "accuracy ace ace_scaled nll_scaled ood_auroc shift_ece",
     "ensembles": "accuracy ece gap nll_scaled ood_auroc shift_accuracy",
+    "scarce": "accuracy ece ece_scaled nll_scaled ood_auroc seconds",
+    "scarce-others": "accuracy nll_scaled seconds",
+    "plus": "accuracy ece nll_scaled ood_auroc shift_accuracy seconds",
+    "gates": "accuracy ece gap nll_scaled ood_auroc shift_accuracy",
     "five": "accuracy ece_scaled nll_scaled ood_auroc seconds",
 }
 _MARKS = {"better": "**", "worse": "*"}
@@ -50,7 +54,7 @@ def _markdown(rows: list[list[str]]) -> str:
 
 def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
     rows, missing = [], []
-    for data in DATA:
+    for data in (data for data in DATA if data.is_scarce == name.startswith("scarce")):
         table, found = _tables(data).get(name), _compared(data, name)
         if not (table and found):
             missing.append(f"all of {data.title}")
@@ -79,6 +83,8 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
 def render(name: str) -> str:
     if name == "headline":
         return _figures("crop", _METRICS["headline"], ("Baseline", "Mixup", "`recommended`"))
+    if name == "scarce-headline":
+        return _figures("scarce", "accuracy nll_scaled")
     return _figures(name)
 
 

@@ -91,6 +91,8 @@ class TrainSettings(Section):
     checkpoint: str = "best"
     backbone_rate: float = 2e-5
     class_weights: str = "none"
+    validate_every: int = 1
+    weight_decay_share: float = 1.0
 
 
 class AugmentSettings(Section):
@@ -99,6 +101,7 @@ class AugmentSettings(Section):
     flip: bool = True
     clean_finish: float = 0.0
     own: str = ""
+    warp: float = 0.0
 
 
 class MixupSettings(Section):
@@ -111,11 +114,13 @@ class SmoothingSettings(Section):
 
 class CamixupSettings(Section):
     gate_on: str = "member"
+    open_for: float = 0.0
 
 
 class RecommendedSettings(Section):
     cutmix_share: float = 0.3
     noise_share: float = 0.03
+    few_images: int = 1000
 
 
 class GeneratorSettings(Section):
@@ -139,6 +144,9 @@ class GeneratorSettings(Section):
     augment: bool = False
     crop: int = 0
     flip: bool = False
+    warp: float = 0.0
+    adversarial: bool = True
+    prior_weight: float = 0.01
 
 
 class AttackSettings(Section):
@@ -151,6 +159,10 @@ class AttackSettings(Section):
     images: str = "decoded"
     teachers: int = 0
     cutoff: float = 0.0
+    paths_per_image: int = 1
+    warp: float = 0.0
+    reencode: bool = False
+    share_teachers: bool = False
 
 
 class EvaluationSettings(Section):

@@ -14,6 +14,6 @@ def get_config(choices=""):
     config.generator.update(
         steps=8, batch_size=16, latent_size=4, channels=2, base_size=4, patch=1, hidden=8
     )
-    config.attack.update(steps=20, step_size=0.1, samples_per_path=1)
+    config.attack.update(steps=20, step_size=0.1, samples_per_path=1, set_size=0)
     config.evaluation.update(batch_size=32, bootstrap=0)
     return config

@@ -40,16 +40,15 @@ def make_optimiser(
         return jax.tree.map_with_path(lambda path, _: path[-1].key not in FAST_WEIGHTS, params)
 
     schedule = make_schedule(config, steps_per_epoch)
+    decay = config.weight_decay * config.weight_decay_share
     sgd = optax.chain(
-        optax.add_decayed_weights(config.weight_decay, mask=decayed),
+        optax.add_decayed_weights(decay, mask=decayed),
         optax.sgd(schedule, config.momentum, config.nesterov),
     )
     if config.optimiser == "sgd":
         return sgd
     if config.optimiser == "adamw":
-        return optax.adamw(
-            schedule, config.momentum, weight_decay=config.weight_decay, mask=decayed
-        )
+        return optax.adamw(schedule, config.momentum, weight_decay=decay, mask=decayed)
 
     def choose(path: Any, leaf: jax.Array) -> str:
         is_head = (leaf.ndim == 2 or keep_norms) and leaf.shape[-1:] == (num_classes,)

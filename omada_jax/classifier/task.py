@@ -44,14 +44,13 @@ class ClassifierTask:
         start: Sequence[Mapping[str, np.ndarray]] = (),
     ):
         self._config, self._dataset, self._model, self._stages = config, dataset, model, stages
-        self.evaluate_every = order.steps_per_epoch(len(dataset.train), config.train.batch_size)
+        self._an_epoch = order.steps_per_epoch(len(dataset.train), config.train.batch_size)
+        self.evaluate_every = self._an_epoch * config.train.validate_every
         self.steps = order.classifier_steps(config.train, len(dataset.train))
         # A member's number and the seed decide all that is random about it.
         self._members = [config.ensemble.first_member + copy for copy in range(model.copies)]
         self._start, keep_norms = start, bool(start) or isinstance(model.network, OwnNetwork)
-        optimiser = make_optimiser(
-            config.train, self.evaluate_every, dataset.num_classes, keep_norms
-        )
+        optimiser = make_optimiser(config.train, self._an_epoch, dataset.num_classes, keep_norms)
         if isinstance(model.network, Pretrained):
             optimiser = with_backbone_rate(optimiser, config.train)
         dtype = jnp.dtype(devices.compute_dtype(config.precision))
@@ -116,7 +115,7 @@ class ClassifierTask:
         return tuple(state for state, _ in updated), {"loss": [loss for _, loss in updated]}
 
     def evaluate(self, states: States, step: int) -> tuple[States, loop.Assessment]:
-        validation, epoch = self._dataset.validation, step // self.evaluate_every
+        validation, epoch = self._dataset.validation, step // self._an_epoch
         weights = [devices.snapshot(state.variables) for state in states]
         fetch = self.predict.queue(weights, validation.images)
 

@@ -125,7 +125,7 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
                 logging.getLogger(__name__).warning("%s", warning)
         verdict = findings_text(Finding(**finding) for finding in metrics.get("verdict", ()))
         sections = [
-            summary_table(config.method, metrics),
+            summary_table(plan.config.method, metrics),
             verdict,
             f"Report: {plan.workdir}/report.html",
         ]

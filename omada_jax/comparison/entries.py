@@ -36,9 +36,12 @@ class Job:
         return f"{self.config.method}{kind}-seed{self.config.seed}{member}-{settings}"
 
     def without_locations(self) -> "Job":
+        return self.changed(dict.fromkeys(LOCATIONS, ""))
+
+    def changed(self, values: Mapping[str, Any]) -> "Job":
         config = copy.deepcopy(self.config)
-        for key in LOCATIONS:
-            set_value(config, key, "")
+        for key, value in values.items():
+            set_value(config, key, value)
         return Job(config, self.parts)
 
     def members(self) -> list["Job"]:

@@ -54,6 +54,9 @@ class Ledger:
     def read(self, job: Job, split: str) -> Finished:
         return Finished(**self._entry(job)[split])
 
+    def record(self, job: Job) -> dict[str, Any]:
+        return self._entry(job) if self.holds(job) else {}
+
     def trained_on(self, job: Job) -> list[str]:
         return [self._entry(job)["fingerprints"].get("train", "")] if self.holds(job) else []
 

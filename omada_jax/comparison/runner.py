@@ -13,6 +13,7 @@ from omada_jax.classifier import task
 from omada_jax.comparison.entries import Job
 from omada_jax.comparison.finished import Finished, read_run
 from omada_jax.comparison.ledger import Ledger
+from omada_jax.config.former import former_values, is_earlier
 from omada_jax.errors import Busy, UserError
 from omada_jax.runs import omada, pipeline, results, reuse, workdir
 from omada_jax.runs.plan import Plan, make_plan
@@ -31,16 +32,36 @@ class Runner:
         self._plan_of_data: dict[str, Plan] = {}
         self._to_evaluate_again: set[str] = set()
         self._stored: set[str] = set()
+        self._of_earlier_rows: set[str] = set()
 
     def plan(self, job: Job) -> Plan:
         """Each distinct data set is read once."""
         key = job.config.data.to_json() + job.config.shift.to_json() + job.config.model.backbone
         same_data = self._plan_of_data.get(key)
         plan = make_plan(
-            job.config, self._runs / job.name, None, same_data, job.parts, stored=self._stored
+            *(job.config, self._runs / job.name, None, same_data, job.parts),
+            stored=self._stored,
+            hands_over=job.name not in self._of_earlier_rows,
         )
         self._plan_of_data.setdefault(key, plan)
         return plan
+
+    def as_begun(self, row: Sequence[Job]) -> Sequence[Job]:
+        """A row that an earlier release began keeps the defaults that it had then."""
+
+        def was_begun(job: Job) -> bool:
+            if (self._runs / job.name / "config.json").exists():
+                return is_earlier(workdir.read_record(self._runs / job.name))
+            return self._ledger is not None and is_earlier(self._ledger.record(job))
+
+        with_members = [*row, *(member for job in row for member in job.members())]
+        if any(map(was_begun, with_members)):
+            self._of_earlier_rows.update(job.name for job in with_members)
+            return row
+        for values in former_values(row[0].config):
+            if any(map(was_begun, former := [job.changed(values) for job in row])):
+                return former
+        return row
 
     def check_data(self, jobs: Sequence[Job]) -> None:
         """Refuses stored runs that saw other images."""

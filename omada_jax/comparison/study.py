@@ -67,10 +67,14 @@ class Study:
         folder = files.absolute(workdir)
         return cls(jobs_for(spec, overrides, methods, seeds), folder / "runs", folder)
 
+    @functools.cached_property
+    def _begun(self) -> dict[str, Sequence[Job]]:
+        return {name: self.runner.as_begun(jobs) for name, jobs in self.rows.items()}
+
     @property
     def jobs(self) -> list[Job]:
         """Seed by seed, so that a comparison cut short has every row for its first seeds."""
-        return [job for same_seed in zip(*self.rows.values(), strict=True) for job in same_seed]
+        return [job for same_seed in zip(*self._begun.values(), strict=True) for job in same_seed]
 
     @functools.cached_property
     def runner(self) -> Runner:
@@ -107,9 +111,10 @@ class Study:
 
     def _compare(self, baseline: str, split: str) -> dict[str, Any]:
         finished = {
-            name: [self.runner.read(job, split) for job in jobs] for name, jobs in self.rows.items()
+            name: [self.runner.read(job, split) for job in jobs]
+            for name, jobs in self._begun.items()
         }
-        plan = self.runner.plan(self.rows[baseline][0])
+        plan = self.runner.plan(self._begun[baseline][0])
         return {
             "format_version": FORMAT_VERSION,
             "dataset": {key: plan.record["dataset"][key] for key in ("name", "counts")},
@@ -118,7 +123,7 @@ class Study:
             "seeds": [job.config.seed for job in self.rows[baseline]],
             **statistics.compare(finished, baseline),
             "published": dict(self.published),
-            "runs": {name: [job.name for job in jobs] for name, jobs in self.rows.items()},
+            "runs": {name: [job.name for job in jobs] for name, jobs in self._begun.items()},
         }
 
 

@@ -35,7 +35,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "generator.discriminator_steps generator.learning_rate generator.classifier_weight "
         "generator.discriminator_learning_rate attack.steps attack.step_size "
         "attack.samples_per_path evaluation.batch_size evaluation.bins train.muon_rate "
-        "train.backbone_rate",
+        "train.backbone_rate attack.paths_per_image train.validate_every",
     ),
     (
         "at least 2",
@@ -50,7 +50,8 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         lambda value: value >= 0,
         "model.depth model.width train.weight_decay train.warmup_epochs augment.pad "
         "generator.reconstruction_weight attack.set_size evaluation.bootstrap "
-        "runtime.checkpoint_seconds generator.crop attack.teachers",
+        "runtime.checkpoint_seconds generator.crop attack.teachers generator.prior_weight "
+        "recommended.few_images",
     ),
     (
         "from 0 to 2147483647",
@@ -61,7 +62,8 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "at least 0 and below 1",
         lambda value: 0 <= value < 1,
         "train.momentum smoothing.epsilon ensemble.dropout_rate generator.adam_b1 "
-        "generator.adam_b2 generator.ema_decay augment.clean_finish attack.cutoff",
+        "generator.adam_b2 generator.ema_decay augment.clean_finish attack.cutoff "
+        "camixup.open_for",
     ),
     ("between 0 and 1", lambda value: 0 < value < 1, "evaluation.target_error decision.risk"),
     (
@@ -72,8 +74,9 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
     (
         "from 0 to 1",
         lambda value: 0 <= value <= 1,
-        "attack.boundary_fraction recommended.cutmix_share",
+        "attack.boundary_fraction recommended.cutmix_share train.weight_decay_share",
     ),
+    ("from 0 to 3", lambda value: 0 <= value <= 3, "augment.warp generator.warp attack.warp"),
     ("from 0 to 0.5", lambda value: 0 <= value <= 0.5, "recommended.noise_share"),
     ("fractions of the run, from 0 to 1", lambda value: 0 <= value <= 1, "train.milestones"),
 ]
@@ -118,6 +121,11 @@ def _check_combination(config: ConfigDict) -> None:
         raise UserError("Crop and flip are on, but augment.pad is 0 and augment.flip is false.")
     if ensemble.kind in ("deep", "batch") and ensemble.size < 2:
         raise UserError("An ensemble needs ensemble.size of 2 or more. For one, use ensemble=none.")
+    if not config.generator.adversarial and not config.generator.reconstruction_weight:
+        raise UserError(
+            "With generator.adversarial=false, only reconstruction trains the decoder. Set "
+            "generator.reconstruction_weight to about 30."
+        )
     if ensemble.kind == "dropout" and not ensemble.dropout_rate:
         raise UserError("MC-dropout needs ensemble.dropout_rate above 0, or all passes agree.")
 
@@ -129,6 +137,8 @@ def _check_backbone(config: ConfigDict) -> None:
             raise UserError("model.tune_blocks needs a model.backbone, as the photos config has.")
     elif is_own(model.net):
         raise UserError(f"Give model.backbone or model.net={model.net}, and not both.")
+    elif config.attack.warp and has_set:
+        raise UserError("With a backbone, paths start from features, so attack.warp must be 0.")
     elif config.attack.teachers and has_set and not trains_on_features(freeze(config)):
         raise UserError(
             "With a backbone, attack.teachers label features, so they need "

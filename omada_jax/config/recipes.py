@@ -1,6 +1,8 @@
 """The settings that follow from the choices: at the papers' scale, at a laptop's, for photos."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -36,8 +38,8 @@ def _chosen(choices: Choices, default_net: str) -> ConfigDict:
     return config
 
 
-def _with_methods_settings(config: ConfigDict) -> ConfigDict:
-    config.update_from_flattened_dict(dict(find_method(config.method).settings))
+def _with(config: ConfigDict, settings: Mapping[str, Any]) -> ConfigDict:
+    config.update_from_flattened_dict(dict(settings))
     return config
 
 
@@ -62,7 +64,11 @@ def paper_config(choices: str, source: str) -> ConfigDict:
         elif chosen.ensemble == "dropout":
             config.ensemble.dropout_rate, train.learning_rate = 0.1, 0.05
     train.update(weight_decay=decay, epochs=epochs, milestones=tuple(at / epochs for at in drops))
-    return _with_methods_settings(config)
+    method = find_method(chosen.method)
+    if method.sampler:
+        # Points of one path are nearly one image, and the paper's supply of samples is unlimited.
+        config.attack.update(samples_per_path=1, paths_per_image=16)
+    return _with(config, method.settings)
 
 
 def small_config(choices: str, source: str = "") -> ConfigDict:
@@ -93,7 +99,8 @@ def small_config(choices: str, source: str = "") -> ConfigDict:
     # Paths arrive within about 100 steps. A small decoder makes noise of the codes far beyond.
     config.attack.steps = 150
     config.runtime.checkpoint_seconds = 30.0
-    return _with_methods_settings(config)
+    method = find_method(config.method)
+    return _with(config, {**method.settings, **method.small_settings})
 
 
 def photo_config(choices: str, source: str = "") -> ConfigDict:
@@ -122,5 +129,7 @@ def photo_config(choices: str, source: str = "") -> ConfigDict:
     config.generator.update(steps=400, hidden=256, learning_rate=1e-3)
     config.attack.update(steps=20, step_size=0.03, samples_per_path=2)
     config.runtime.checkpoint_seconds = 60.0
-    # The settings that `recommended` brings are for networks that start from nothing.
-    return config if method.fits_head else _with_methods_settings(config)
+    _with(config, method.settings if method.photo_settings is None else method.photo_settings)
+    if not trains_on_features(freeze(config)):
+        config.attack.teachers = 0  # They label features, which only a frozen backbone keeps.
+    return config

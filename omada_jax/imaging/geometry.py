@@ -44,26 +44,35 @@ def _matrix(*entries: ArrayLike) -> jax.Array:
     return stacked.reshape(*stacked.shape[:-1], 2, 3)
 
 
-def warp(images: jax.Array, matrices: jax.Array) -> jax.Array:
-    """Resamples uint8 images [..., height, width, channels], each by its matrix, filling black."""
+def warp(images: jax.Array, matrices: jax.Array, moves: jax.Array | None = None) -> jax.Array:
+    """Resamples uint8 images [..., height, width, channels], each by its matrix, filling black.
+
+    `moves` [images, 2, height, width] are added to the x and y at which each pixel is read.
+    """
     flat = images.reshape(-1, *images.shape[-3:])
     is_small = flat.shape[1] * flat.shape[2] <= _MOST_PIXELS_FOR_PRODUCTS
     one = _warp_by_products if is_small and devices.platform() == "tpu" else _warp_image
-    return jax.vmap(one)(flat, matrices.reshape(-1, 2, 3)).reshape(images.shape)
+    return jax.vmap(one)(flat, matrices.reshape(-1, 2, 3), moves).reshape(images.shape)
 
 
-def _sources(matrix: jax.Array, height: int, width: int) -> tuple[jax.Array, ...]:
+def _sources(
+    matrix: jax.Array, moves: jax.Array | None, height: int, width: int
+) -> tuple[jax.Array, ...]:
     """Where each pixel is read, and whether that is inside the image."""
     centres_x, centres_y = jnp.arange(width) + 0.5, jnp.arange(height)[:, None] + 0.5
     # Not a matrix product, which accelerators would compute at reduced precision.
     x, y = (row[0] * centres_x + row[1] * centres_y + row[2] for row in matrix)
+    if moves is not None:
+        x, y = x + moves[0], y + moves[1]
     return x, y, (x >= 0) & (x < width) & (y >= 0) & (y < height)
 
 
-def _warp_by_products(image: jax.Array, matrix: jax.Array) -> jax.Array:
+def _warp_by_products(
+    image: jax.Array, matrix: jax.Array, moves: jax.Array | None = None
+) -> jax.Array:
     """Weighs every column and then every row, where a TPU would look pixels up one at a time."""
     height, width, _ = image.shape
-    x, y, inside = _sources(matrix, height, width)
+    x, y, inside = _sources(matrix, moves, height, width)
 
     def weights(position: jax.Array, size: int) -> jax.Array:
         centre = jnp.clip(position.ravel() - 0.5, 0, size - 1)
@@ -75,9 +84,9 @@ def _warp_by_products(image: jax.Array, matrix: jax.Array) -> jax.Array:
     return jnp.where(inside[..., None], values.T.reshape(image.shape), 0).astype(jnp.uint8)
 
 
-def _warp_image(image: jax.Array, matrix: jax.Array) -> jax.Array:
+def _warp_image(image: jax.Array, matrix: jax.Array, moves: jax.Array | None = None) -> jax.Array:
     height, width, channels = image.shape
-    x, y, inside = _sources(matrix, height, width)
+    x, y, inside = _sources(matrix, moves, height, width)
     *columns, across = _neighbours(x, width)
     *rows, down = _neighbours(y, height)
 

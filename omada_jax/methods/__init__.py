@@ -1,6 +1,7 @@
 """Training methods. A new one is a file here and a line in `METHODS`."""
 
 import functools
+from typing import Any
 
 from omada_jax.errors import unknown_choice
 from omada_jax.methods import checks
@@ -14,6 +15,7 @@ from omada_jax.methods.cutmix import CutMix
 from omada_jax.methods.mixup import ManifoldMixup, Mixup
 from omada_jax.methods.omada import GatedOmadaHalf, LabelMode, OmadaHalf
 from omada_jax.methods.smoothing import LabelSmoothing
+from omada_jax.methods.warp import Warp
 from omada_jax.runtime.order import classifier_steps
 from omada_jax.settings import Settings
 
@@ -24,12 +26,12 @@ __all__ = ["METHODS", "Augmentation", "Batch", "Ingredients", "Method"]
 _anywhere = functools.partial(Method, needs_pixels=lambda config: False)
 
 
-def _omada(sampler: str, label_mode: LabelMode) -> Method:
+def _omada(sampler: str, label_mode: LabelMode, **more: Any) -> Method:
     def build(given: Ingredients) -> list[Augmentation]:
         assert given.omada_set is not None
         return [OmadaHalf(given.omada_set, label_mode)]
 
-    return _anywhere(build, sampler=sampler, batch_multiple=2)
+    return _anywhere(build, sampler=sampler, batch_multiple=2, **more)
 
 
 def _gated_omada(given: Ingredients) -> list[Augmentation]:
@@ -44,6 +46,12 @@ def _mixup(given: Ingredients) -> Mixup:
 
 def _class_gated(given: Ingredients) -> Mixup:
     return ClassGatedMixup(given.config.mixup.alpha, given.dataset.num_classes)
+
+
+def _balanced(given: Ingredients) -> list[Augmentation]:
+    config, train = given.config, given.config.train
+    open_rounds = int(config.camixup.open_for * train.epochs / train.validate_every)
+    return [BalancedGatedMixup(config.mixup.alpha, given.dataset.num_classes, open_rounds)]
 
 
 def _forgetting_gated(given: Ingredients) -> Mixup:
@@ -86,10 +94,38 @@ METHODS: dict[str, Method] = {
     "augmixup": _with_augmix(lambda given: [_augmix_to_mix(given), _mixup(given)]),
     "augcamixup": _with_augmix(lambda given: [_augmix_to_mix(given), _class_gated(given)]),
     "caomada": _anywhere(_gated_omada, sampler="entropy", batch_multiple=2),
+    "omada_plus": _omada(
+        "entropy",
+        "soft",
+        settings={
+            "generator.adversarial": False,
+            "generator.learning_rate": 2e-3,
+            "generator.adam_b1": 0.9,
+            "generator.classifier_weight": 3.0,
+            "generator.reconstruction_weight": 30.0,
+            "generator.warp": 0.8,
+            "attack.warp": 0.8,
+            "attack.steps": 60,
+            "attack.step_size": 0.02,
+            "attack.samples_per_path": 1,
+            "attack.images": "difference",
+            "attack.teachers": 3,
+            "attack.reencode": True,
+            "train.weight_decay_share": 0.5,
+        },
+        small_settings={
+            "generator.steps": 2000,
+            "generator.latent_size": 64,
+            "generator.channels": 16,
+            "generator.learning_rate": 0.015,
+            "attack.set_size": 30_000,
+        },
+        photo_settings={"attack.teachers": 3, "attack.reencode": True},
+    ),
     "camixup_plus": _anywhere(
-        lambda given: [BalancedGatedMixup(given.config.mixup.alpha, given.dataset.num_classes)],
+        _balanced,
         from_slides=True,
-        settings={"camixup.gate_on": "ensemble"},
+        settings={"camixup.gate_on": "ensemble", "camixup.open_for": 0.7},
     ),
     "recommended": Method(
         _recommended,
@@ -106,6 +142,7 @@ METHODS: dict[str, Method] = {
         check=checks.has_room_for_noise,
         needs_pixels=lambda config: any(config.recommended.values()),
         fits_head=True,
+        photo_settings={},
     ),
 }
 
@@ -119,7 +156,7 @@ def find_method(name: str) -> Method:
 def trains_on_features(config: Settings) -> bool:
     """Whether the backbone is frozen and no stage changes pixels, so that it can run just once."""
     model, augment = config.model, config.augment
-    if not model.backbone or model.tune_blocks or augment.standard or augment.own:
+    if not model.backbone or model.tune_blocks or augment.standard or augment.own or augment.warp:
         return False
     return not find_method(config.method).needs_pixels(config)
 
@@ -134,6 +171,7 @@ def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
     stages, augment = find_method(given.config.method).build(given), given.config.augment
     stages = [*stages, given.own] if given.own else stages
     stages = (
+        *([Warp(augment.warp)] if augment.warp else []),
         *(stage for stage in stages if stage.before_crop),
         *([CropFlip(augment.pad, augment.flip)] if augment.standard else []),
         *(stage for stage in stages if not stage.before_crop),

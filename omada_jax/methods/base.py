@@ -116,6 +116,8 @@ class Method:
       std_aug: Whether crop and flip are on by default, under either recipe.
       small_epochs: Its epochs in the configs for a CPU.
       settings: Defaults that it brings with it, by config key.
+      small_settings: More of them, in the configs for a CPU.
+      photo_settings: If given, what it brings to the photos config in place of `settings`.
       needs: Phases to run first, "generator" or "teacher". A `sampler` asks for the set.
       mixes_hidden: Whether the network must offer its mixing sites.
       slides_pad: The default of `augment.pad` at the papers' scale, under `recipe=camixup`.
@@ -138,6 +140,8 @@ class Method:
     check: Callable[[Settings], None] = lambda config: None
     needs_pixels: Callable[[Settings], bool] = lambda config: True
     fits_head: bool = False
+    small_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    photo_settings: Mapping[str, Any] | None = None
 
     @property
     def phases(self) -> list[str]:

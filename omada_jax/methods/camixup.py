@@ -27,45 +27,56 @@ class ClassGatedMixup(ClassGate, Mixup):
         return state[batch.labels]
 
 
+class Chances(NamedTuple):
+    of_class: Any  # Of being mixed.
+    rounds: Any  # Of validation, so far.
+
+
 @dataclasses.dataclass(frozen=True)
 class BalancedGatedMixup(Augmentation):
     """CAMixup's gate, without its bias between classes.
 
     There, a class that is mixed gives label mass to partners that give none back. Here both images
-    of a pair are mixed or neither is, with one λ, so every class keeps its mass. The state is each
-    class's chance of being mixed, which rises while the class and the model are overconfident.
+    of a pair are mixed or neither is, with one λ, so every class keeps its mass. A class's chance
+    of being mixed rises while it and the model are overconfident. For `open_rounds` validations
+    all are mixed: Mixup's accuracy comes from early epochs, and its underconfidence from the last.
     """
 
     alpha: float
     num_classes: int
+    open_rounds: int = 0
 
     takes_shares = True
 
-    def init(self) -> jax.Array:
-        return jnp.zeros(self.num_classes)
+    def init(self) -> Chances:
+        return Chances(jnp.full(self.num_classes, self.open_rounds > 0, jnp.float32), jnp.int32(0))
 
-    def apply(self, state: jax.Array, batch: Batch, key: jax.Array) -> Batch:
+    def apply(self, state: Chances, batch: Batch, key: jax.Array) -> Batch:
         share, (weight_key, gate_key) = batch.share, jax.random.split(key)
         total = share.total(batch.images)
 
         def for_pairs(draws: jax.Array) -> jax.Array:
             return share.of(jnp.where(jnp.arange(total) < total // 2, draws, draws[::-1]))
 
-        chances = (state[batch.labels] + share.mirrored(state[batch.labels])) / 2
+        own = state.of_class[batch.labels]
+        chances = (own + share.mirrored(own)) / 2
         is_mixed = for_pairs(jax.random.uniform(gate_key, (total,))) < chances
         weights = jnp.where(is_mixed, for_pairs(draw_weights(weight_key, self.alpha, total)), 1.0)
         return batch.replace(
             images=blend(batch.images, weights, share), targets=blend(batch.targets, weights, share)
         )
 
-    def adapt(self, state: np.ndarray, probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def adapt(self, state: Chances, probs: np.ndarray, labels: np.ndarray) -> Chances:
+        if (rounds := state.rounds + 1) < self.open_rounds:
+            return state._replace(rounds=rounds)
         excess = probs.max(axis=-1) - (probs.argmax(axis=-1) == labels)
         counts = np.bincount(labels, minlength=self.num_classes)
         own = np.bincount(labels, excess - excess.mean(), self.num_classes) / np.maximum(counts, 1)
-        return np.clip(state + _GAIN * (excess.mean() + _OWN_SHARE * own), 0, 1)
+        change = _GAIN * (excess.mean() + _OWN_SHARE * own)
+        return Chances(np.clip(state.of_class + change, 0, 1), rounds)
 
-    def mixed_classes(self, state: np.ndarray) -> np.ndarray:
-        return state.astype(float)
+    def mixed_classes(self, state: Chances) -> np.ndarray:
+        return state.of_class.astype(float)
 
 
 class Forgetting(NamedTuple):

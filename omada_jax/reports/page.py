@@ -35,6 +35,7 @@ _CLASSIFIER_CURVES = (
 _GENERATOR_CURVES = (
     ("Reconstruction error", {"reconstruction_error": ""}, False),
     ("Latent accuracy", {"latent_accuracy": ""}, True),
+    ("Loss", {"loss": ""}, False),
     (
         "Adversarial losses",
         {"discriminator_loss": "Discriminator", "generator_loss": "Encoder and decoder"},

@@ -216,7 +216,7 @@ def _omada_set(inputs: ReportInputs) -> Finding:
     )
     if "label_agreement" in samples:
         detail += (
-            f" Encoded again, {samples['label_agreement']:.0%} of the images that changed class "
+            f" Encoded again, {samples['label_agreement']:.0%} of the images that were judged "
             f"look like their label, and {samples['really_ambiguous']:.1%} of all are ambiguous "
             "in both label and image."
         )

@@ -22,19 +22,25 @@ LOCATIONS = ("data.source", "data.ood_source", "data.tfds_dir", "data.cache_dir"
 
 @dataclasses.dataclass(frozen=True)
 class Phase:
-    """`keys` are keys or whole sections. `declared` is what the phase takes from the method."""
+    """`keys` are keys or whole sections. `declared` is what the phase takes from the method.
+
+    `more_splits` are read under some settings only. `changes` are to the run's own settings.
+    """
 
     keys: str
     splits: str
     after: Callable[[ConfigDict], Sequence[str]] = lambda config: ()
     declared: Callable[[ConfigDict], Mapping[str, Any]] = lambda config: {}
+    more_splits: Callable[[ConfigDict], Sequence[str]] = lambda config: ()
+    changes: Callable[[ConfigDict], Mapping[str, Any]] = lambda config: {}
 
     def reads(self, key: str) -> bool:
         return any(f"{key}.".startswith(f"{own}.") for own in self.keys.split())
 
 
 _PLAIN = (
-    "seed precision model train own augment.standard augment.pad augment.flip augment.clean_finish"
+    "seed precision model train own augment.standard augment.pad augment.flip augment.clean_finish "
+    "augment.warp"
 )
 # In the order in which they run.
 PHASES = {
@@ -43,12 +49,17 @@ PHASES = {
         _PLAIN,
         "train validation",
         declared=lambda config: {"on_features": True} if trains_on_features(freeze(config)) else {},
+        changes=lambda config: {
+            "seed": config.attack.seed if config.attack.share_teachers else config.seed,
+            "train.weight_decay_share": 1.0,
+        },
     ),
     "set": Phase(
         "attack",
         "train",
         after=lambda config: ["generator", "teacher"] if config.attack.teachers else ["generator"],
         declared=lambda config: {"sampler": find_method(config.method).sampler},
+        more_splits=lambda config: ["validation"] if config.attack.reencode else [],
     ),
     "classifier": Phase(
         f"{_PLAIN} method ensemble augment.own mixup smoothing camixup recommended",
@@ -70,10 +81,12 @@ def phases_before(phase: str, config: ConfigDict) -> list[str]:
 def recipe(phase: str, record: Record) -> dict[str, Any]:
     """All that a phase depends on. `artefacts.name_for` gives its digest."""
     config, own, data = with_defaults(record["config"]), PHASES[phase], record["dataset"]
+    config.update_from_flattened_dict(own.changes(config))
     changed = changed_settings(config, contents_of(record))
+    splits = [*own.splits.split(), *own.more_splits(config)]
     return {
         "settings": {k: changed[k] for k in changed if own.reads(k) and k not in LOCATIONS},
-        "images": [data["fingerprints"][split] for split in own.splits.split()],
+        "images": [data["fingerprints"][split] for split in splits],
         "num_classes": data["inputs"]["num_classes"],
         "after": [artefacts.name_for(name, recipe(name, record)) for name in own.after(config)],
         **own.declared(config),

@@ -9,6 +9,7 @@ import numpy as np
 from omada_jax.omada.attack import quality as set_quality
 from omada_jax.omada.attack.explore import Explorer
 from omada_jax.omada.attack.feature_space import FeatureSpace, as_shifts, in_photos
+from omada_jax.omada.attack.labelling import reencoding
 from omada_jax.omada.attack.omada_set import Attack, OmadaSet
 from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.quality import assess
@@ -62,7 +63,10 @@ def add_set(plan: Plan, prepared: results.Prepared) -> None:
     settings, generator = plan.settings.attack, prepared.generator
     assert plan.sampler and generator
     relabel = prepared.teacher if settings.teachers else None
-    train = (plan.features.dataset if plan.features else plan.dataset).train
+    dataset = plan.features.dataset if plan.features else plan.dataset
+    train = dataset.train
+    if settings.reencode:
+        relabel = reencoding(generator, relabel, dataset.validation)
     attack = Attack(settings, plan.sampler, generator, train, relabel)
 
     def make() -> Artefact:
@@ -76,7 +80,7 @@ def add_set(plan: Plan, prepared: results.Prepared) -> None:
     prepared.metrics["omada_set"] = stored.details["statistics"]
     if not plan.features:  # Features are their own codes, so there is no second opinion.
         figures = prepared.metrics["omada_set"] = stored.details["statistics"] | set_quality.assess(
-            prepared.samples, generator, train.labels
+            prepared.samples, generator, train.labels, relabel is not None
         )
         if faults := set_faults(figures):
             _logger.warning("Of the OMADA samples, %s. See the report.", ", and ".join(faults))

@@ -21,6 +21,7 @@ from omada_jax.config.checks import check_config
 from omada_jax.config.defaults import freeze
 from omada_jax.config.former import as_begun
 from omada_jax.config.loading import with_defaults
+from omada_jax.config.scarce import handed_over, is_scarce
 from omada_jax.data.config import resolve
 from omada_jax.data.lazy import LazyImages, Pixels
 from omada_jax.errors import UserError
@@ -28,6 +29,7 @@ from omada_jax.methods import Ingredients, build_augmentations, find_method, fit
 from omada_jax.networks.pretrained import Pretrained
 from omada_jax.omada.attack.omada_set import set_size
 from omada_jax.omada.generator.task import GeneratorTask
+from omada_jax.omada.generator.variational import VariationalTask
 from omada_jax.runs import backbone, deciding, identity, reuse, workdir
 from omada_jax.runs.features import Features
 from omada_jax.runs.parts import Parts
@@ -93,9 +95,10 @@ class Plan:
                 self.parts.keep_in(self.workdir)
             yield
 
-    def generator_task(self) -> GeneratorTask:
+    def generator_task(self) -> GeneratorTask | VariationalTask:
         dataset, dtype = self.dataset, devices.compute_dtype(self.settings.precision)
-        return GeneratorTask(self.settings.generator, dataset.train, dataset.num_classes, dtype)
+        kind = GeneratorTask if self.settings.generator.adversarial else VariationalTask
+        return kind(self.settings.generator, dataset.train, dataset.num_classes, dtype)
 
     def classifier_task(self, **made: Any) -> ClassifierTask:
         """`made` are the `Ingredients` that earlier phases gave."""
@@ -180,17 +183,19 @@ def make_plan(
     parts: Parts | None = None,
     numbered: bool = False,
     stored: Collection[str] = (),
+    hands_over: bool = True,
 ) -> Plan:
     """Checks the config, the folder and the data, the quickest first. Writes nothing there.
 
     `same_data_as` is a plan with equal `data` and `shift` sections and the same backbone, which
     spares reading them. If `numbered`, a folder that saw other images gives way to FOLDER-2.
-    `stored` is for `data.load`.
+    `stored` is for `data.load`. Unless `hands_over`, a new run keeps its method on scarce data.
     """
     host.keep_freed_memory()
     config, path = with_defaults(config).lock(), files.absolute(folder)
     if (path / "config.json").exists():
-        config = as_begun(config, workdir.read_record(path)).lock()
+        begun, hands_over = workdir.read_record(path), False
+        config = as_begun(config, begun).lock()
     check_config(config)
     workdir.check_config_matches(path, config)
     parts = parts or Parts.of(config, path)
@@ -199,6 +204,15 @@ def make_plan(
     else:
         dataset, ood = _read_data(
             config, dataset, parts, path, [*stored, *workdir.trained_on(path)]
+        )
+    shape = (len(dataset.train), *dataset.image_shape)
+    if hands_over and is_scarce(config, shape) and (ours := handed_over(config)) is not config:
+        config = ours.lock()
+        _logger.info(
+            "With %d training images, recommended trains as %s. For its usual recipe, which is "
+            "quicker, set recommended.few_images=0.",
+            shape[0],
+            config.method,
         )
     settings = freeze(config)
     deciding.request_of(settings, dataset.class_names)

@@ -14,7 +14,7 @@ import numpy as np
 from omada_jax.classifier import task
 from omada_jax.classifier.model import Model
 from omada_jax.classifier.trained import Classifier
-from omada_jax.config.loading import with_defaults
+from omada_jax.config.loading import flatten, with_defaults
 from omada_jax.methods import BASELINE, find_method
 from omada_jax.runs import identity, results, reuse
 from omada_jax.runs.plan import Plan
@@ -22,6 +22,7 @@ from omada_jax.runtime import devices, loop
 from omada_jax.storage import artefacts, files
 
 _logger = logging.getLogger(__name__)
+_changes = identity.PHASES["teacher"].changes
 
 
 class _OfFeatures(Classifier):
@@ -59,6 +60,7 @@ def recipe(record: identity.Record, member: int) -> dict[str, Any]:
 def make_task(plan: Plan, member: int) -> task.ClassifierTask:
     config = with_defaults(plan.config)
     config.method, config.augment.own = BASELINE, ""
+    config.update_from_flattened_dict(_changes(config))
     config.ensemble.update(kind="none", first_member=member)
     model = Model(plan.model.network, plan.model.inputs)
     return dataclasses.replace(plan, config=config, model=model).classifier_task()
@@ -83,6 +85,7 @@ def _make(plan: Plan, member: int) -> artefacts.Artefact:
 def _as_teacher(record: identity.Record) -> dict[str, Any] | None:
     config = with_defaults(record["config"])
     is_plain = find_method(config.method).is_baseline and not config.augment.own
-    if not is_plain or config.ensemble.kind != "none":
+    is_as_taught = _changes(config).items() <= flatten(config).items()
+    if not (is_plain and is_as_taught) or config.ensemble.kind != "none":
         return None
     return recipe(record, config.ensemble.first_member)

@@ -116,3 +116,5 @@ def test_a_sets_quality_is_judged_by_its_images():
         "label_agreement": 0.75,
         "really_ambiguous": 0.15,
     }
+    assert assess(samples, judge, np.int32([0]), True)["really_ambiguous"] == 0.6
+    assert assess(samples, judge, np.int32([1]))["label_agreement"] == 0.9, "none changed class"

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from omada_jax.commands import main
+from omada_jax.comparison.study import Study
 from omada_jax.config import default_config, load_config
 from omada_jax.config.checks import check_config
 from omada_jax.config.loading import bundled_configs, flatten
@@ -43,15 +44,61 @@ def test_the_sources_recipes(choices, expected):
 
 
 def test_a_run_that_began_with_a_former_default_keeps_it(tmp_path):
-    spec, small = "cifar10:camixup,ensemble=dropout,net=small", {"data.source": "digits"}
+    spec, small = (
+        "cifar10:omada,recipe=camixup,ensemble=dropout,net=small",
+        {"data.source": "digits"},
+    )
     former = {"augment.pad": 4, "train.weight_decay": 6e-4, "train.learning_rate": 0.1}
+    former |= {"attack.samples_per_path": 4, "attack.paths_per_image": 1}
     began = make_plan(load_config(spec, small | former | {"ensemble.dropout_rate": 0.3}), tmp_path)
     files.write_json(began.workdir / "config.json", began.record)
     with pytest.raises(UserError, match="4 there, 2 now"):
         make_plan(load_config(spec, small), tmp_path)
     began.record["versions"]["omada-jax"] = "0.1.0"
+    del began.record["config"]["attack"]["paths_per_image"]
     files.write_json(began.workdir / "config.json", began.record)
     assert make_plan(load_config(spec, small), tmp_path).config == began.config
+
+
+def test_a_comparison_that_began_with_a_former_default_keeps_it(tmp_path):
+    def study(**changes):
+        overrides = {"data.source": "digits", **changes}
+        return Study.of("cifar10:net=small", overrides, "base,omada", 2, tmp_path)
+
+    former, now = study(**{"attack.samples_per_path": 4, "attack.paths_per_image": 1}), study()
+    began = former.runner.plan(former.rows["omada"][0])
+    for release, expected in ("0.3.0", now), ("0.1.0", former):
+        began.record["versions"]["omada-jax"] = release
+        files.write_json(began.workdir / "config.json", began.record)
+        assert [job.name for job in study().jobs] == [job.name for job in expected.jobs]
+    assert former.jobs[0].name == now.jobs[0].name and former.jobs[1].name != now.jobs[1].name
+
+
+def test_recommended_hands_scarce_data_to_omada_plus_and_a_begun_run_stays_as_it_is(tmp_path):
+    def plan(folder="new", **keys):
+        given = {"data.source": "digits", "data.train_examples": 500, "augment.flip": False}
+        given |= {key.replace("__", "."): value for key, value in keys.items()}
+        return make_plan(load_config("small:recommended", given), tmp_path / folder)
+
+    scarce = plan("scarce")
+    config = scarce.config
+    assert (config.method, config.train.optimiser, config.train.epochs) == (
+        "omada_plus",
+        "sgd",
+        200,
+    )
+    assert scarce.phases == ["generator", "teacher", "set"] and not config.augment.flip
+    assert plan(train__epochs=90).config.train.epochs == 90
+    files.write_json(scarce.workdir / "config.json", scarce.record)
+    assert plan("scarce").config == config
+
+    stays = "data__train_examples", "recommended__few_images", "train__epochs", "train__batch_size"
+    for key, value in zip(stays, (1001, 0, 5, 33), strict=True):
+        assert plan(**{key: value}).config.method == "recommended"
+    earlier = plan("earlier", recommended__few_images=0)
+    del earlier.record["config"]["recommended"]["few_images"]
+    files.write_json(earlier.workdir / "config.json", earlier.record)
+    assert plan("earlier").config.method == "recommended"
 
 
 def test_setting_a_key_is_the_same_as_making_the_choice():

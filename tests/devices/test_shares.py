@@ -63,7 +63,9 @@ def differences(task, others):
 )
 def test_shares_make_the_whole_batch(choices, monkeypatch):
     monkeypatch.setitem(METHODS, "centred", Method(lambda given: [Centred(1.0), Mixup(1.0)]))
-    task = shallow_task(tiny_config(choices, train__batch_size=32, recommended__noise_share=0.2))
+    config = tiny_config(choices, train__batch_size=32, recommended__noise_share=0.2)
+    config.augment.warp = float(choices == "ceda")
+    task = shallow_task(config)
     assert max(gaps.max() for gaps in differences(task, EIGHT)) < 1e-5
 
 

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import spatial
+from scipy import spatial, stats
 from sklearn.linear_model import LogisticRegression
 
 from omada_jax import data
@@ -20,6 +20,7 @@ from omada_jax.omada.generator.networks import Architecture, Autoencoder, Discri
 from omada_jax.omada.generator.quality import assess
 from omada_jax.omada.generator.task import GeneratorTask, adversarial_loss, discriminator_loss
 from omada_jax.omada.generator.trained import Generator
+from omada_jax.omada.generator.variational import VariationalTask, divergence
 from omada_jax.runtime import devices
 from tests.support import compilations, run_loop, tiny_config
 
@@ -106,6 +107,35 @@ def test_the_difference_keeps_what_the_decoder_loses(learnt):
     sources = learnt.dataset.train.images[made["decoded"].sources].astype(int)
     assert np.abs(made["difference"].images - sources).max() <= 1
     assert np.abs(made["decoded"].images - sources).mean() > 10
+
+
+def test_the_control_starts_from_the_same_warped_images(learnt):
+    ours, control = (
+        attack_with(learnt, images=kind, steps=1, step_size=1e-4, warp=1.0).make_set()[0]
+        for kind in ("difference", "blend")
+    )
+    train = learnt.dataset.train
+    stays = ours.soft_labels[np.arange(len(ours)), train.labels[ours.sources]] > 0.99
+    assert stays.sum() > 20
+    assert np.abs(ours.images.astype(int) - control.images)[stays].max() <= 4
+    assert np.abs(ours.images.astype(int) - train.images[ours.sources]).mean() > 10
+
+
+def test_the_variational_generator_learns_too(learnt, tmp_path):
+    settings = tiny_config("omada_plus").generator
+    settings.update(steps=200, batch_size=32, latent_size=12, channels=16, multipliers=(1,))
+    settings.update(hidden=48, patch=2, warp=0.3)
+    task = VariationalTask(settings, learnt.dataset.train, 10, "float32")
+    generator = Generator(task.architecture, run_loop(task, tmp_path).state.device.average)
+    quality = assess(generator, learnt.dataset.validation)
+    assert quality["problems"] == [] and quality["latent_accuracy"] > 0.9
+    assert quality["reconstruction_error"] < 0.7 * quality["mean_image_error"]
+
+
+def test_the_divergence_is_the_integral():
+    codes, prior = stats.norm(0.7, 0.4), stats.norm()
+    expected = codes.expect(lambda z: codes.logpdf(z) - prior.logpdf(z))
+    assert divergence(jnp.full(2, 0.7), jnp.full(2, 0.4)) == pytest.approx(2 * expected, rel=1e-4)
 
 
 def test_a_teacher_labels_the_images_themselves(learnt):

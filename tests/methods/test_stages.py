@@ -9,6 +9,7 @@ from omada_jax.methods import Batch, Ingredients, build_augmentations
 from omada_jax.methods.augmix import AugMix
 from omada_jax.methods.camixup import (
     BalancedGatedMixup,
+    Chances,
     ClassGatedMixup,
     Forgetting,
     ForgettingGatedMixup,
@@ -19,7 +20,7 @@ from omada_jax.methods.cutmix import CutMix
 from omada_jax.methods.mixup import Mixup, draw_weights
 from omada_jax.methods.omada import GatedOmadaHalf, OmadaHalf
 from omada_jax.methods.smoothing import LabelSmoothing
-from tests.support import random_set, shallow_task, tiny_config
+from tests.support import assert_trees_equal, random_set, shallow_task, tiny_config, train_in_memory
 
 KEY = jax.random.key(0)
 
@@ -192,7 +193,7 @@ def test_recommended_ends_on_clean_images_and_keeps_its_noise():
 def test_camixup_plus_mixes_as_its_gate_says_and_every_class_keeps_its_label_mass():
     stage, labels = BalancedGatedMixup(1.0, 3), np.random.default_rng(0).integers(3, size=4000)
     batch = Batch(jnp.zeros((4000, 1, 1, 1)), jnp.eye(3)[labels], labels, labels, 0)
-    targets = np.asarray(stage.apply(jnp.array([1.0, 0, 0]), batch, jax.random.key(0)).targets)
+    targets = np.asarray(stage.apply(Chances(jnp.array([1.0, 0, 0]), 0), batch, KEY).targets)
     np.testing.assert_allclose(targets.sum(axis=0), np.bincount(labels), rtol=1e-4)
     is_mixed, partners = targets.max(axis=1) < 1, labels[::-1]
     assert is_mixed[(labels == 0) & (partners != 0)].mean() == pytest.approx(0.5, abs=0.06)
@@ -203,7 +204,35 @@ def test_camixup_plus_mixes_more_while_overconfident_and_less_while_underconfide
     stage, labels = BalancedGatedMixup(1.0, 3), np.repeat([0, 1], 10)
     answers = np.where(np.arange(20) < 2, 1, labels)  # Class 0 is right 80% of the time.
     sure, unsure = (
-        stage.adapt(np.full(3, 0.5), 0.5 + (np.eye(2)[answers] - 0.5) * scale, labels)
+        stage.adapt(Chances(np.full(3, 0.5), 0), 0.5 + (np.eye(2)[answers] - 0.5) * scale, labels)[
+            0
+        ]
         for scale in (0.9, 0.7)
     )
     assert sure[0] > sure[2] > sure[1] > 0.5 > unsure[0] > unsure[1]
+
+
+def test_camixup_plus_mixes_everything_until_its_gate_takes_over():
+    task = shallow_task(tiny_config("camixup_plus", train__epochs=10, train__validate_every=2))
+    stage, labels, chances = task.pure_step.stages[-1], np.arange(10), []
+    state = jax.device_get(stage.init())
+    for _ in range(5):
+        chances.append(stage.mixed_classes(state).mean())
+        state = stage.adapt(state, 0.5 * np.eye(10) + 0.05, labels)  # Right, and unsure.
+    assert chances == [1, 1, 1, 0, 0]
+
+
+@pytest.mark.slow
+def test_validating_less_often_and_a_share_of_the_decay_change_nothing_else():
+    usual, other = (
+        train_in_memory(shallow_task(tiny_config("base", **keys))).device[0].variables
+        for keys in (
+            {"train__weight_decay": 0.05},
+            {
+                "train__weight_decay": 0.1,
+                "train__weight_decay_share": 0.5,
+                "train__validate_every": 2,
+            },
+        )
+    )
+    assert_trees_equal(usual, other)

@@ -105,7 +105,14 @@ def test_a_damaged_photo_is_named_before_any_features(photos, tmp_path, computed
     assert not computed and not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("choices", ["camixup,ensemble=deep", "omada_se,ensemble=dropout"])
+@pytest.mark.parametrize(
+    "choices",
+    [
+        "camixup,ensemble=deep",
+        "omada_se,ensemble=dropout",
+        pytest.param("omada_plus,ensemble=deep", marks=pytest.mark.extended),
+    ],
+)
 def test_the_papers_methods_train_heads_on_features(photos, tmp_path, choices):
     config = photo_config(choices, photos, train__epochs=8, data__ood_source=photos / "red")
     run = omada_jax.train(config, tmp_path / "run")

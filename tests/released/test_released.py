@@ -59,6 +59,8 @@ def test_every_key_keeps_its_value_and_every_flag_is_there(capsys):
     assert set(SURFACE["api"]) <= set(omada_jax.__all__)
     for name, keys in SURFACE["configs"].items():
         now = json.loads(json.dumps(flatten(omada_jax.load_config(name))))
+        if keys["runtime.needs_accelerator"] and METHODS[keys["method"]].sampler:
+            keys = keys | {"attack.samples_per_path": 1}  # Runs that began with 4 keep it.
         assert {key: now[key] for key in keys} == keys
     for command, flags in SURFACE["flags"].items():
         with pytest.raises(SystemExit):

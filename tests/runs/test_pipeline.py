@@ -16,6 +16,7 @@ import omada_jax
 from omada_jax.classifier.trained import Classifier
 from omada_jax.commands import main
 from omada_jax.data import Split
+from omada_jax.omada.attack.labelling import reencoding
 from omada_jax.runs.workdir import lock
 from omada_jax.storage import files
 from tests.support import TINY, assert_trees_equal, logits_of, tiny_config
@@ -133,6 +134,18 @@ def test_teachers_are_baselines_whose_calibrated_mean_labels_the_set(workdir):
     samples = run.omada_set()
     np.testing.assert_allclose(samples.soft_labels, together.predict(samples.images), atol=1e-5)
     assert json.loads((taught / "timing.json").read_text())["seconds"]["teachers"] > 0
+
+
+def test_omada_plus_runs_and_its_seeds_can_share_their_teachers(workdir):
+    shared = {"attack__teachers": 1, "attack__share_teachers": True, "generator__patch": 2}
+    folder = workdir.parent / "plus"
+    baseline = omada_jax.train(tiny_config("base"), workdir.with_name("baseline"))
+    run = omada_jax.train(tiny_config("omada_plus", seed=1, **shared), folder)
+    assert not (folder / "teachers").exists(), "the baseline of seed 0 was beside it"
+    samples, teacher = run.omada_set(), baseline.classifier().predict
+    relabel = reencoding(run.generator(), teacher, run.dataset().validation)
+    np.testing.assert_allclose(samples.soft_labels, relabel(samples.images), atol=1e-3)
+    assert 0 <= run.metrics["omada_set"]["label_agreement"] <= 1
 
 
 def test_no_validation_or_test_image_reaches_the_generator_or_the_set(workdir, tmp_path):

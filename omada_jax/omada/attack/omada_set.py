@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Callable
 
 import chex
+import jax
 import numpy as np
 from scipy import special
 
 from omada_jax.data import Split
+from omada_jax.imaging.bending import bend
 from omada_jax.omada.attack.rendering import RENDERERS, Points
 from omada_jax.omada.attack.walking import Walker
 from omada_jax.omada.generator.trained import Generator
@@ -18,7 +20,7 @@ from omada_jax.settings import AttackSettings
 _PATHS_PER_DEVICE = 4096
 # A backbone's features make long codes, of which fewer fit in memory.
 _LONG_CODE, _LONG_PATHS_PER_DEVICE = 1024, 512
-_RENDERED_AT_ONCE = 1024
+_RENDERED_AT_ONCE, _WARPED_AT_ONCE = 1024, 256
 _AMBIGUOUS_BELOW = 0.9
 
 
@@ -42,7 +44,7 @@ class ShiftedSet(OmadaSet):
 
 
 def set_size(config: AttackSettings, train_examples: int) -> int:
-    return config.set_size or config.samples_per_path * train_examples
+    return config.set_size or config.samples_per_path * config.paths_per_image * train_examples
 
 
 def chunk_paths(count: int, latent_size: int = 1) -> int:
@@ -68,6 +70,7 @@ class Attack:
         self._paths = -(-self._size // config.samples_per_path)
         self._chunk = chunk_paths(self._paths, generator.architecture.latent_size)
         self._walker = Walker(config, sampler, generator.pure_logits)
+        self._bend = devices.RowMap(self._bent, _WARPED_AT_ONCE)
 
     def make_set(self) -> tuple[OmadaSet, dict[str, float]]:
         """Returns a set and its statistics."""
@@ -86,7 +89,8 @@ class Attack:
             for first in range(0, count, chunk):
                 rows = sources[first : first + chunk]
                 numbers = np.arange(first, first + len(rows), dtype=np.uint32)
-                starts = self._encode(rows)
+                views = self._bend((), numbers, train.images[rows]) if config.warp else None
+                starts = self._encode(rows) if views is None else self._generator.encode(views)
                 labels = train.labels[rows]
                 walks, targets = self._walker(self._generator.replicated, numbers, starts, labels)
                 others = (targets * (np.arange(shape.num_classes) != labels[:, None])).argmax(1)
@@ -95,6 +99,7 @@ class Attack:
                     path, filled = part // per_path, first * per_path + part
                     probs = self._generator.classify(z[part])
                     points = Points(z[part], probs, starts[path], rows[path], others[path])
+                    points = points._replace(views=None if views is None else views[path])
                     images = RENDERERS[config.images](points, self._generator, train, rng)
                     chex.assert_shape(images, (len(part), *shape.image_shape))
                     made.images[filled] = images
@@ -114,6 +119,11 @@ class Attack:
     def programs(self) -> dict[str, devices.Program]:
         start = np.zeros(self._generator.architecture.latent_size, np.float32)
         return {"paths": self._walker.program(self._generator.variables, start, self._chunk)}
+
+    def _bent(self, _: object, numbers: jax.Array, images: jax.Array) -> jax.Array:
+        key = jax.random.split(jax.random.key(self._config.seed))[1]  # The walk has the seed's own.
+        keys = jax.vmap(lambda number: jax.random.fold_in(key, number))(numbers)
+        return bend(keys, images, self._config.warp)
 
     def _encode(self, rows: np.ndarray) -> np.ndarray:
         images = self._train.images

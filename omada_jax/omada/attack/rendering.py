@@ -15,6 +15,10 @@ class Points(NamedTuple):
     starts: np.ndarray  # The code that each point's path began at.
     sources: np.ndarray  # That code's row in the training split.
     others: np.ndarray  # The class that the path leads towards.
+    views: np.ndarray | None = None  # The warped images that the paths began at, if they did.
+
+    def origins(self, train: Split) -> np.ndarray:
+        return train.images[self.sources] if self.views is None else self.views
 
 
 def as_stored(blends: np.ndarray, like: Split) -> np.ndarray:
@@ -32,7 +36,7 @@ def _difference(points: Points, generator: Generator, train: Split, *_: object) 
         return generator.decode(points.codes)
     starts, of_point = np.unique(points.starts, axis=0, return_inverse=True)
     change = generator.decode(points.codes).astype(np.int16) - generator.decode(starts)[of_point]
-    return np.clip(train.images[points.sources] + change, 0, 255).astype(np.uint8)
+    return np.clip(points.origins(train) + change, 0, 255).astype(np.uint8)
 
 
 def _blend(points: Points, _: Generator, train: Split, rng: np.random.Generator) -> np.ndarray:
@@ -44,7 +48,7 @@ def _blend(points: Points, _: Generator, train: Split, rng: np.random.Generator)
     each = np.arange(len(partners))
     own, other = points.probs[each, train.labels[points.sources]], points.probs[each, points.others]
     share = (other / np.maximum(own + other, 1e-30))[:, None, None, None]
-    blended = (1 - share) * train.images[points.sources] + share * train.images[partners]
+    blended = (1 - share) * points.origins(train) + share * train.images[partners]
     return as_stored(blended, train)
 
 

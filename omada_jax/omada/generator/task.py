@@ -1,27 +1,22 @@
 """Training the BigBiGAN and its latent classifier together."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.struct
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from omada_jax.data import Split
-from omada_jax.imaging.crop import crop_and_flip
 from omada_jax.networks.layers import Layers
 from omada_jax.omada.generator import spectral_norm
 from omada_jax.omada.generator.diffaugment import diffaugment
-from omada_jax.omada.generator.networks import Architecture, Autoencoder, Discriminator, Scores
-from omada_jax.omada.generator.trained import to_signed
-from omada_jax.runtime import devices, loop, order
+from omada_jax.omada.generator.networks import Discriminator, Scores
+from omada_jax.omada.generator.training import GeneratorTraining, Inputs
+from omada_jax.runtime import devices
 from omada_jax.runtime.sharing import Share
 from omada_jax.settings import GeneratorSettings
-
-_EVALUATIONS = 25
-_MONITORED_IMAGES = 512
 
 
 class GeneratorState(flax.struct.PyTreeNode):
@@ -35,12 +30,6 @@ class GeneratorState(flax.struct.PyTreeNode):
     singular_vectors: spectral_norm.Vectors
 
 
-class _Inputs(NamedTuple):
-    images: Any
-    labels: Any
-    turn: Any  # Counts the discriminator's updates within a step.
-
-
 def discriminator_loss(real: Scores, generated: Scores) -> jax.Array:
     """BigBiGAN hinges each of the three scores by itself."""
     hinges = [jax.nn.relu(1 - score) for score in real] + [jax.nn.relu(1 + s) for s in generated]
@@ -52,35 +41,22 @@ def adversarial_loss(real: Scores, generated: Scores) -> jax.Array:
     return (jnp.stack(real) - jnp.stack(generated)).sum(axis=0).mean()
 
 
-class GeneratorTask:
-    """It is given the training split alone, so no other image can reach it."""
-
-    name = "generator"
-
+class GeneratorTask(GeneratorTraining):
     def __init__(self, config: GeneratorSettings, train: Split, num_classes: int, dtype: str):
-        self._config, self._train = config, train
-        self.steps = config.steps
-        self.evaluate_every = max(1, config.steps // _EVALUATIONS)
-        self.architecture = Architecture.from_config(config, train.images.shape[1:], num_classes)
-        self._autoencoder = Autoencoder(self.architecture)
+        super().__init__(config, train, num_classes, dtype)
         self._discriminator = Discriminator(self.architecture)
-        self._layers = Layers(dtype=jnp.dtype(dtype), training=True, axis_name=devices.AXIS)
         adam = functools.partial(optax.adam, b1=config.adam_b1, b2=config.adam_b2)
         self._autoencoder_optimiser = adam(config.learning_rate)
         self._discriminator_optimiser = adam(config.discriminator_learning_rate)
 
-        def update_all(state: GeneratorState, inputs: _Inputs) -> Any:
+        def update_all(state: GeneratorState, inputs: Inputs) -> Any:
             return self._update(True, state, inputs)
 
-        def update_discriminator(state: GeneratorState, inputs: _Inputs) -> Any:
+        def update_discriminator(state: GeneratorState, inputs: Inputs) -> Any:
             return self._update(False, state, inputs)
 
         self._update_all = devices.parallel(update_all, donate_first=True)
         self._update_discriminator = devices.parallel(update_discriminator, donate_first=True)
-        self._monitor = devices.RowMap(self._rebuild_and_classify, _MONITORED_IMAGES // 4)
-
-    def init(self) -> loop.State:
-        return loop.State(devices.initialiser(self._init)(jax.random.key(self._config.seed)), {})
 
     def step(self, state: GeneratorState, step: int) -> tuple[GeneratorState, dict[str, list[Any]]]:
         """The discriminator's last turn shares its forward pass with the autoencoder's update."""
@@ -99,28 +75,8 @@ class GeneratorTask:
             if everything or self._config.discriminator_steps > 1
         }
 
-    def _inputs(self, step: int, turn: int) -> _Inputs:
-        config, train = self._config, self._train
-        number = step * config.discriminator_steps + turn
-        rows = order.batch_rows((config.seed,), len(train), config.batch_size, number)
-        rows, turns = devices.shares(rows), devices.broadcast(np.int32(turn))
-        return _Inputs(devices.taken(train.images, rows), train.labels[rows], turns)
-
-    def evaluate(self, state: GeneratorState, step: int) -> tuple[GeneratorState, loop.Assessment]:
-        """Watches reconstruction, since the losses alone do not show a collapsed encoder."""
-        rows = np.sort(order.batch_rows((0,), len(self._train), _MONITORED_IMAGES, 0))
-        fetch = self._monitor.queue(
-            state.average, self._train.images[rows], self._train.labels[rows]
-        )
-        return state, lambda host: (host, {name: float(x.mean()) for name, x in fetch().items()})
-
-    def _rebuild_and_classify(self, variables: Any, images: Any, labels: Any) -> dict[str, Any]:
-        outputs: Any = self._autoencoder.apply(variables, to_signed(images), Layers())
-        rebuilt, logits = outputs
-        return {
-            "reconstruction_error": jnp.abs(rebuilt - to_signed(images)).mean(axis=(1, 2, 3)),
-            "latent_accuracy": logits.argmax(axis=-1) == labels,
-        }
+    def _inputs(self, step: int, turn: int) -> Inputs:
+        return self._batch(step * self._config.discriminator_steps + turn, turn)
 
     def draws(self, key_data: jax.Array, step: Any, turn: Any) -> tuple[jax.Array, jax.Array]:
         """For the global batch: the encoder's noise and codes from the prior; and a spare key."""
@@ -147,24 +103,15 @@ class GeneratorTask:
         )
 
     def _losses(
-        self, params: Any, discriminator: Any, state: GeneratorState, inputs: _Inputs
+        self, params: Any, discriminator: Any, state: GeneratorState, inputs: Inputs
     ) -> tuple[tuple[jax.Array, jax.Array], Any]:
         config, layers = self._config, self._layers
         normals, augment_key = self.draws(state.key, state.step, inputs.turn)
-        images, share = inputs.images, Share(devices.count())
+        share = Share(devices.count())
         noise, prior = share.of(normals, axis=1)
-        if config.crop or config.flip:
-            crop_key, augment_key = jax.random.split(augment_key)
-            images = crop_and_flip(crop_key, images, config.crop, config.flip, share)
-        images = to_signed(images)
+        images, augment_key = self._augmented(inputs.images, augment_key)
         variables = {**state.autoencoder, "params": params}
-
-        def apply(method: str, x: jax.Array) -> Any:
-            output, changed = self._autoencoder.apply(
-                variables, x, layers, method=method, mutable=["batch_stats"]
-            )
-            variables.update(changed)
-            return output
+        apply = functools.partial(self._applied, variables)
 
         mean, scale = apply("encode", images)
         z = mean + scale * noise
@@ -196,13 +143,13 @@ class GeneratorTask:
         return (autoencoder_loss, discriminator_loss(real, fake)), kept
 
     def _update(
-        self, everything: bool, state: GeneratorState, inputs: _Inputs
+        self, everything: bool, state: GeneratorState, inputs: Inputs
     ) -> tuple[GeneratorState, dict[str, jax.Array]]:
         with devices.products(self._layers.dtype):
             return self._updated(everything, state, inputs)
 
     def _updated(
-        self, everything: bool, state: GeneratorState, inputs: _Inputs
+        self, everything: bool, state: GeneratorState, inputs: Inputs
     ) -> tuple[GeneratorState, dict[str, jax.Array]]:
         losses, pull_back, (vectors, statistics) = jax.vjp(
             functools.partial(self._losses, state=state, inputs=inputs),

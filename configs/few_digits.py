@@ -1,0 +1,17 @@
+"""`make demo`: 100 of scikit-learn's 8×8 digits, which is few enough for new images to matter.
+
+omada compare --config=few_digits:std_aug=true --methods std_aug,omada,omada_plus
+"""
+
+from ml_collections import ConfigDict
+
+from omada_jax.config import load_config
+
+
+def get_config(choices: str = "") -> ConfigDict:
+    config = load_config(f"digits:{choices}")
+    config.data.train_examples = 100
+    # The weight decay is the baseline's best on the validation images.
+    config.train.update(epochs=200, validate_every=50, checkpoint="last", weight_decay=0.02)
+    config.attack.share_teachers = True
+    return config

@@ -1,0 +1,38 @@
+"""With few small images, `recommended` hands the run to `omada_plus`, which wins there."""
+
+import contextlib
+
+from ml_collections import ConfigDict
+
+from omada_jax.config.checks import check_config
+from omada_jax.config.loading import flatten, with_defaults
+from omada_jax.config.recipes import small_config
+from omada_jax.errors import UserError
+
+SUCCESSOR = "omada_plus"
+_LONGEST_SIDE = 32
+_TRAINING = {"epochs": 200, "weight_decay": 0.01, "validate_every": 20, "checkpoint": "last"}
+
+
+def is_scarce(config: ConfigDict, train_shape: tuple[int, ...]) -> bool:
+    count, height, width, _ = train_shape
+    return count <= config.recommended.few_images and max(height, width) <= _LONGEST_SIDE
+
+
+def handed_over(config: ConfigDict) -> ConfigDict:
+    """The successor's config, with the keys that the user changed; or `config`, if it must stay."""
+    if config.method != "recommended" or config.model.backbone or config.model.init_from:
+        return config
+    usual, successor = small_config("recommended"), small_config(f"{SUCCESSOR},std_aug=true")
+    is_hurried = config.train.epochs < usual.train.epochs
+    is_for_a_cpu = config.generator.steps <= usual.generator.steps
+    if is_hurried or not is_for_a_cpu or not config.recommended.few_images:
+        return config
+    successor.train.update(_TRAINING)
+    before = flatten(usual)
+    own = {k: v for k, v in flatten(config).items() if k not in before or v != before[k]}
+    changed = with_defaults(flatten(successor) | own)
+    with contextlib.suppress(UserError):  # Such as for a batch that cannot be halved.
+        check_config(changed)
+        return changed
+    return config
