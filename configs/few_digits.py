@@ -11,7 +11,7 @@ from omada_jax.config import load_config
 def get_config(choices: str = "") -> ConfigDict:
     config = load_config(f"digits:{choices}")
     config.data.train_examples = 100
-    # The weight decay is the baseline's best on the validation images.
+    # On the validation images, the baseline does no better with half or twice this decay.
     config.train.update(epochs=200, validate_every=50, checkpoint="last", weight_decay=0.02)
     config.attack.share_teachers = True
     return config
