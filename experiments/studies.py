@@ -133,6 +133,7 @@ def _scarce(data: Data) -> Iterator[Table]:
         others = {
             "Baseline": baseline,
             "`omada_plus`": _with_plus(baseline)["`omada_plus`"],
+            "and 3% noise": _with_plus(baseline, "+augment.noise_share=0.03")["`omada_plus`"],
             "Baseline with the warp": f"{baseline}+augment.warp=0.8",
             "Muon and CutMix": f"recommended+recommended.few_images=0+train.epochs=200{seldom}",
         }

@@ -23,7 +23,7 @@ _METRICS = {
     "papers": "accuracy ace ace_scaled nll_scaled ood_auroc shift_ece",
     "ensembles": "accuracy ece gap nll_scaled ood_auroc shift_accuracy",
     "scarce": "accuracy ece ece_scaled nll_scaled ood_auroc seconds",
-    "scarce-others": "accuracy nll_scaled seconds",
+    "scarce-others": "accuracy nll_scaled ood_auroc",
     "plus": "accuracy ece nll_scaled ood_auroc shift_accuracy seconds",
     "gates": "accuracy ece gap nll_scaled ood_auroc shift_accuracy",
     "five": "accuracy ece_scaled nll_scaled ood_auroc seconds",
@@ -84,7 +84,7 @@ def render(name: str) -> str:
     if name == "headline":
         return _figures("crop", _METRICS["headline"], ("Baseline", "Mixup", "`recommended`"))
     if name == "scarce-headline":
-        return _figures("scarce", "accuracy nll_scaled")
+        return _figures("scarce", "accuracy nll_scaled ood_auroc")
     return _figures(name)
 
 

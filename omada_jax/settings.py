@@ -102,6 +102,7 @@ class AugmentSettings(Section):
     clean_finish: float = 0.0
     own: str = ""
     warp: float = 0.0
+    noise_share: float = 0.0
 
 
 class MixupSettings(Section):

@@ -77,7 +77,11 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "attack.boundary_fraction recommended.cutmix_share train.weight_decay_share",
     ),
     ("from 0 to 3", lambda value: 0 <= value <= 3, "augment.warp generator.warp attack.warp"),
-    ("from 0 to 0.5", lambda value: 0 <= value <= 0.5, "recommended.noise_share"),
+    (
+        "from 0 to 0.5",
+        lambda value: 0 <= value <= 0.5,
+        "recommended.noise_share augment.noise_share",
+    ),
     ("fractions of the run, from 0 to 1", lambda value: 0 <= value <= 1, "train.milestones"),
 ]
 
@@ -119,6 +123,8 @@ def _check_combination(config: ConfigDict) -> None:
     ensemble, augment = config.ensemble, config.augment
     if augment.standard and not augment.pad and not augment.flip:
         raise UserError("Crop and flip are on, but augment.pad is 0 and augment.flip is false.")
+    if augment.noise_share and config.train.batch_size < 8:
+        raise UserError("augment.noise_share needs train.batch_size of 8 or more.")
     if ensemble.kind in ("deep", "batch") and ensemble.size < 2:
         raise UserError("An ensemble needs ensemble.size of 2 or more. For one, use ensemble=none.")
     if not config.generator.adversarial and not config.generator.reconstruction_weight:

@@ -29,6 +29,8 @@ def handed_over(config: ConfigDict) -> ConfigDict:
     if is_hurried or not is_for_a_cpu or not config.recommended.few_images:
         return config
     successor.train.update(_TRAINING)
+    # Without it, `omada_plus` can be surer of unfamiliar images than of real ones.
+    successor.augment.noise_share = config.recommended.noise_share
     before = flatten(usual)
     own = {k: v for k, v in flatten(config).items() if k not in before or v != before[k]}
     changed = with_defaults(flatten(successor) | own)

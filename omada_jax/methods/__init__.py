@@ -156,7 +156,9 @@ def find_method(name: str) -> Method:
 def trains_on_features(config: Settings) -> bool:
     """Whether the backbone is frozen and no stage changes pixels, so that it can run just once."""
     model, augment = config.model, config.augment
-    if not model.backbone or model.tune_blocks or augment.standard or augment.own or augment.warp:
+    if not model.backbone or model.tune_blocks or augment.standard or augment.own:
+        return False
+    if augment.warp or augment.noise_share:
         return False
     return not find_method(config.method).needs_pixels(config)
 
@@ -169,6 +171,7 @@ def fits_head(config: Settings) -> bool:
 def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
     """The method's stages and then the user's, with crop and flip among them if it is on."""
     stages, augment = find_method(given.config.method).build(given), given.config.augment
+    stages = [*stages, Ceda(augment.noise_share)] if augment.noise_share else stages
     stages = [*stages, given.own] if given.own else stages
     stages = (
         *([Warp(augment.warp)] if augment.warp else []),

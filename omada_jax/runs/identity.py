@@ -62,7 +62,8 @@ PHASES = {
         more_splits=lambda config: ["validation"] if config.attack.reencode else [],
     ),
     "classifier": Phase(
-        f"{_PLAIN} method ensemble augment.own mixup smoothing camixup recommended",
+        f"{_PLAIN} method ensemble augment.own augment.noise_share mixup smoothing camixup "
+        "recommended",
         "train validation",
         after=lambda config: find_method(config.method).phases,
     ),

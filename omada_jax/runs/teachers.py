@@ -59,7 +59,7 @@ def recipe(record: identity.Record, member: int) -> dict[str, Any]:
 
 def make_task(plan: Plan, member: int) -> task.ClassifierTask:
     config = with_defaults(plan.config)
-    config.method, config.augment.own = BASELINE, ""
+    config.method, config.augment.own, config.augment.noise_share = BASELINE, "", 0.0
     config.update_from_flattened_dict(_changes(config))
     config.ensemble.update(kind="none", first_member=member)
     model = Model(plan.model.network, plan.model.inputs)
@@ -84,7 +84,8 @@ def _make(plan: Plan, member: int) -> artefacts.Artefact:
 
 def _as_teacher(record: identity.Record) -> dict[str, Any] | None:
     config = with_defaults(record["config"])
-    is_plain = find_method(config.method).is_baseline and not config.augment.own
+    has_extras = config.augment.own or config.augment.noise_share
+    is_plain = find_method(config.method).is_baseline and not has_extras
     is_as_taught = _changes(config).items() <= flatten(config).items()
     if not (is_plain and is_as_taught) or config.ensemble.kind != "none":
         return None

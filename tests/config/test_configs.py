@@ -9,11 +9,12 @@ from omada_jax.config import default_config, load_config
 from omada_jax.config.checks import check_config
 from omada_jax.config.loading import bundled_configs, flatten
 from omada_jax.errors import UserError
-from omada_jax.methods import METHODS
+from omada_jax.methods import METHODS, Ingredients, build_augmentations
 from omada_jax.networks import NETWORKS
 from omada_jax.runs.plan import make_plan
 from omada_jax.runtime import devices
 from omada_jax.storage import files
+from tests.support import random_set
 
 
 @pytest.mark.parametrize("name", bundled_configs())
@@ -88,6 +89,12 @@ def test_recommended_hands_scarce_data_to_omada_plus_and_a_begun_run_stays_as_it
         200,
     )
     assert scarce.phases == ["generator", "teacher", "set"] and not config.augment.flip
+    assert [
+        type(stage).__name__
+        for stage in build_augmentations(
+            Ingredients(scarce.settings, scarce.dataset, random_set(scarce.dataset))
+        )
+    ] == ["OmadaHalf", "CropFlip", "Ceda"]
     assert plan(train__epochs=90).config.train.epochs == 90
     files.write_json(scarce.workdir / "config.json", scarce.record)
     assert plan("scarce").config == config
