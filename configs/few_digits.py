@@ -13,5 +13,8 @@ def get_config(choices: str = "") -> ConfigDict:
     config.data.train_examples = 100
     # On the validation images, the baseline does no better with half or twice this decay.
     config.train.update(epochs=200, validate_every=50, checkpoint="last", weight_decay=0.02)
-    config.attack.share_teachers = True
+    if config.method == "omada_plus":
+        # At 8×8 the usual warp wipes out strokes, and teachers mislabel decoded images.
+        config.generator.warp = 0.4
+        config.attack.update(warp=0.4, images="decoded", teachers=0)
     return config

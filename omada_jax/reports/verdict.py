@@ -220,6 +220,9 @@ def _omada_set(inputs: ReportInputs) -> Finding:
             f"look like their label, and {samples['really_ambiguous']:.1%} of all are ambiguous "
             "in both label and image."
         )
+        if inputs.settings.get("attack.reencode"):
+            part = "partly " if inputs.settings.get("attack.teachers") else ""
+            detail += f" The judge {part}gave these labels, so the agreement flatters them."
     faults = set_faults(samples)
     if samples["latent_rms"] > _FAR_FROM_PRIOR * max(real_rms or 1, 1):
         faults.append(f"they lie far from {usual}")
