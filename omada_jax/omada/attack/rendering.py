@@ -35,7 +35,8 @@ def _difference(points: Points, generator: Generator, train: Split, *_: object) 
     if train.images.dtype != np.uint8:  # Features lose nothing in decoding.
         return generator.decode(points.codes)
     starts, of_point = np.unique(points.starts, axis=0, return_inverse=True)
-    change = generator.decode(points.codes).astype(np.int16) - generator.decode(starts)[of_point]
+    before = generator.decode(starts)[of_point.ravel()]  # NumPy 2.0.0 gives it a second axis.
+    change = generator.decode(points.codes).astype(np.int16) - before
     return np.clip(points.origins(train) + change, 0, 255).astype(np.uint8)
 
 
