@@ -15,6 +15,7 @@ from omada_jax.storage import files
 
 CONFIG = "small"
 _TAUGHT = "omada_se+attack.teachers=1"
+_SELDOM = "+train.validate_every=20"  # It changes no weight, and saves time.
 _DEEP = "+ensemble=deep+recipe=camixup+std_aug=false"
 
 
@@ -116,7 +117,11 @@ def _headline(data: Data, crop: bool) -> Iterator[Table]:
         five = f"{baseline}+ensemble=deep"
         rivals = {"Baseline": baseline, "`recommended`": ours, "Five baselines": five}
         yield Table("five", rivals, seeds=1)
-        yield Table("plus", _with_plus(baseline, "+attack.share_teachers=true"))
+        # The baseline again, since the rows above have another CIFAR-10 split than these.
+        again = {"Baseline": baseline + _SELDOM}
+        yield Table("plus", _with_plus(baseline, "+attack.share_teachers=true") | again)
+        longer = baseline.replace("epochs=60", "epochs=120") + _SELDOM
+        yield _search("longer", {"Baseline": baseline + _SELDOM, "For 120 epochs": longer})
 
 
 def _scarce(data: Data) -> Iterator[Table]:
@@ -126,8 +131,8 @@ def _scarce(data: Data) -> Iterator[Table]:
     }
     yield _search("scarce-baseline", baselines)
     if baseline := _best(data, list(baselines.values())):
-        seldom = "+train.validate_every=20"  # It changes no weight, and saves a third of the time.
-        baseline += seldom
+        baseline += _SELDOM
+        yield _search("scarce-beyond", _beyond_the_grid(data, baseline))
         five = {"Five baselines": f"{baseline}+ensemble=deep"}
         yield Table("scarce", _with_plus(baseline) | five)
         others = {
@@ -135,9 +140,23 @@ def _scarce(data: Data) -> Iterator[Table]:
             "`omada_plus`": _with_plus(baseline)["`omada_plus`"],
             "and 3% noise": _with_plus(baseline, "+augment.noise_share=0.03")["`omada_plus`"],
             "Baseline with the warp": f"{baseline}+augment.warp=0.8",
-            "Muon and CutMix": f"recommended+recommended.few_images=0+train.epochs=200{seldom}",
+            "Muon and CutMix": f"recommended+recommended.few_images=0+train.epochs=200{_SELDOM}",
         }
         yield Table("scarce-others", others, seeds=1)
+
+
+def _beyond_the_grid(data: Data, baseline: str) -> dict[str, str]:
+    """Whether more epochs or more decay would have made a better baseline."""
+    train = data.jobs(baseline, 1)[0].config.train
+    tried = [
+        (train.epochs * e, train.weight_decay * d) for e, d in ((1, 1), (1, 2), (2, 0.5), (2, 1))
+    ]
+    return {
+        f"{epochs} epochs, weight decay {decay}": (
+            f"std_aug+train.epochs={epochs}+train.weight_decay={decay}{_SELDOM}"
+        )
+        for epochs, decay in tried
+    }
 
 
 def _with_plus(baseline: str, options: str = "") -> dict[str, str]:
@@ -172,6 +191,11 @@ def _ensembles(data: Data) -> Iterator[Table]:
     if data.name == "cifar":
         rows["with `camixup`, gated on the ensemble"] = f"camixup{_DEEP}+camixup.gate_on=ensemble"
     yield Table("ensembles", _short(rows))
+    opened = {
+        f"Open for {share}": f"camixup_plus{_DEEP}+camixup.open_for={share}"
+        for share in (0.7, 0.75, 0.8)
+    }
+    yield Table("opening", {"`mixup`": f"mixup{_DEEP}"} | opened, split="validation")
     yield Table("gates", {f"`{method}`": method + _DEEP for method in ("mixup", "camixup_plus")})
 
 

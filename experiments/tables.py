@@ -26,6 +26,7 @@ _METRICS = {
     "scarce-others": "accuracy nll_scaled ood_auroc",
     "plus": "accuracy ece nll_scaled ood_auroc shift_accuracy seconds",
     "gates": "accuracy ece gap nll_scaled ood_auroc shift_accuracy",
+    "opening": "accuracy ece nll nll_scaled",
     "five": "accuracy ece_scaled nll_scaled ood_auroc seconds",
 }
 _MARKS = {"better": "**", "worse": "*"}

@@ -125,7 +125,7 @@ METHODS: dict[str, Method] = {
     "camixup_plus": _anywhere(
         _balanced,
         from_slides=True,
-        settings={"camixup.gate_on": "ensemble", "camixup.open_for": 0.7},
+        settings={"camixup.gate_on": "ensemble", "camixup.open_for": 0.75},
     ),
     "recommended": Method(
         _recommended,
