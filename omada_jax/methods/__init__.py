@@ -140,7 +140,9 @@ METHODS: dict[str, Method] = {
             "train.checkpoint": "last",
         },
         check=checks.has_room_for_noise,
-        needs_pixels=lambda config: any(config.recommended.values()),
+        needs_pixels=lambda config: bool(
+            config.recommended.cutmix_share or config.recommended.noise_share
+        ),
         fits_head=True,
         photo_settings={},
     ),
