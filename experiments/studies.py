@@ -120,8 +120,7 @@ def _headline(data: Data, crop: bool) -> Iterator[Table]:
         # The baseline again, since the rows above have another CIFAR-10 split than these.
         again = {"Baseline": baseline + _SELDOM}
         yield Table("plus", _with_plus(baseline, "+attack.share_teachers=true") | again)
-        longer = baseline.replace("epochs=60", "epochs=120") + _SELDOM
-        yield _search("longer", {"Baseline": baseline + _SELDOM, "For 120 epochs": longer})
+        yield _search("longer", _beyond_the_grid(data, baseline, [(2, 1)]))
 
 
 def _scarce(data: Data) -> Iterator[Table]:
@@ -132,7 +131,7 @@ def _scarce(data: Data) -> Iterator[Table]:
     yield _search("scarce-baseline", baselines)
     if baseline := _best(data, list(baselines.values())):
         baseline += _SELDOM
-        yield _search("scarce-beyond", _beyond_the_grid(data, baseline))
+        yield _search("scarce-beyond", _beyond_the_grid(data, baseline, [(1, 2), (2, 0.5), (2, 1)]))
         five = {"Five baselines": f"{baseline}+ensemble=deep"}
         yield Table("scarce", _with_plus(baseline) | five)
         others = {
@@ -145,12 +144,12 @@ def _scarce(data: Data) -> Iterator[Table]:
         yield Table("scarce-others", others, seeds=1)
 
 
-def _beyond_the_grid(data: Data, baseline: str) -> dict[str, str]:
-    """Whether more epochs or more decay would have made a better baseline."""
+def _beyond_the_grid(
+    data: Data, baseline: str, factors: Sequence[tuple[int, float]]
+) -> dict[str, str]:
+    """The baseline, and then with its epochs and its weight decay multiplied by each pair."""
     train = data.jobs(baseline, 1)[0].config.train
-    tried = [
-        (train.epochs * e, train.weight_decay * d) for e, d in ((1, 1), (1, 2), (2, 0.5), (2, 1))
-    ]
+    tried = [(train.epochs * e, train.weight_decay * d) for e, d in [(1, 1), *factors]]
     return {
         f"{epochs} epochs, weight decay {decay}": (
             f"std_aug+train.epochs={epochs}+train.weight_decay={decay}{_SELDOM}"
