@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from omada_jax.evaluation.grouped_rows import group_numbers
 from omada_jax.evaluation.outcomes import IMPOSSIBLE_NLL
 from omada_jax.evaluation.predictions import Predictions
 from omada_jax.evaluation.temperature import fit_temperature
@@ -78,11 +79,15 @@ SHARED_BY_CLASSES = ("none", "temperature")
 
 
 def choose(
-    log_probs: np.ndarray, labels: np.ndarray, kinds: Sequence[str]
+    log_probs: np.ndarray,
+    labels: np.ndarray,
+    kinds: Sequence[str],
+    groups: np.ndarray | None = None,
 ) -> tuple[Calibrator, np.ndarray]:
     """The simplest of `kinds` within a standard error of the best, and each row's probabilities.
 
-    Where each class has parameters of its own, a row's probabilities come from a fit without it.
+    Where each class has parameters of its own, a row's probabilities come from a fit without it
+    and without the other rows of its group.
     """
     rows, classes = log_probs.shape
     # No calibrator can lift a probability of zero, so such a row would only flatten the others.
@@ -93,7 +98,9 @@ def choose(
     sample = np.random.default_rng(0).permutation(usable)[:size]
     # Folds would part rows that tie, and a threshold could then fall inside such a group.
     is_coarse = len(np.unique(log_probs[sample].max(axis=1))) < len(sample) / 10
-    if is_coarse or len(sample) < _ROWS_A_CLASS * classes:
+    numbers = group_numbers(groups, rows)[sample]
+    first = np.unique(numbers, return_index=True)[1]
+    if is_coarse or len(first) < _ROWS_A_CLASS * classes:
         kinds = [kind for kind in kinds if kind in SHARED_BY_CLASSES] or kinds
     # The model is not wrong to expect a class that the calibration set left out.
     is_absent = np.bincount(labels[sample], minlength=classes) == 0
@@ -104,7 +111,11 @@ def choose(
 
     if len(kinds) == 1 and kinds[0] in SHARED_BY_CLASSES:
         return (only := CALIBRATORS[kinds[0]](*given(np.sort(sample)))), only(log_probs)
+    # Too few groups to fill the folds promise nothing anyway, and their rows are dealt out.
     folds = np.array_split(sample, _FOLDS)
+    if _FOLDS <= len(first) < len(sample):
+        dealt = np.array_split(numbers[np.sort(first)], _FOLDS)
+        folds = [sample[np.isin(numbers, own)] for own in dealt]
     rests = [np.setdiff1d(sample, fold) for fold in folds]
     fits = {kind: [CALIBRATORS[kind](*given(rest)) for rest in rests] for kind in kinds}
 

@@ -14,9 +14,10 @@ from omada_jax.decision import bounds, calibrators
 from omada_jax.decision.decision import Answers, Decision
 from omada_jax.decision.drift import Usual
 from omada_jax.decision.familiarity import familiar_from
-from omada_jax.decision.promises import Promise
+from omada_jax.decision.promises import Kind, Promise
 from omada_jax.decision.request import MissRates, Request, make_request
 from omada_jax.evaluation.declared import declared, names_of_classes
+from omada_jax.evaluation.grouped_rows import count_groups, group_numbers
 from omada_jax.evaluation.input_warnings import input_warnings
 from omada_jax.evaluation.predictions import Predictions
 
@@ -76,16 +77,21 @@ def fit(
     request: Request,
     familiarity: np.ndarray | None = None,
     usual_familiarity: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
 ) -> Decision:
-    """`usual_familiarity` may have more images than the held-out rows, since it needs no labels."""
-    calibrator, probabilities = calibrators.choose(log_probs, labels, request.calibrators)
+    """`usual_familiarity` may have more images than the held-out rows, since it needs no labels.
+
+    Rows that share a value of `groups` show one object, and count once.
+    """
+    groups = group_numbers(groups, len(labels))
+    calibrator, probabilities = calibrators.choose(log_probs, labels, request.calibrators, groups)
     usual, least = {"confident": Usual.of(calibrator(log_probs).max(axis=1))}, None
     if usual_familiarity is not None and len(usual_familiarity):
         usual["familiar"], least = Usual.of(usual_familiarity), familiar_from(usual_familiarity)
     of_truth = probabilities[np.arange(len(labels)), labels]
     absent = np.setdiff1d(range(len(request.class_names)), labels) if len(labels) else ()
-    flag_from, misses = _flags(of_truth, labels, request)
-    set_from, coverages = _sets(of_truth, labels, request)
+    flag_from, misses = _flags(of_truth, labels, groups, request)
+    set_from, coverages = _sets(of_truth, labels, groups, request)
     decision = Decision(
         request.class_names,
         calibrator,
@@ -103,26 +109,31 @@ def fit(
     if request.target_error is not None:
         open_to_all = dataclasses.replace(decision, accept_from=0.0)
         threshold, promise = _threshold(
-            open_to_all.on_calibrated(probabilities, familiarity), labels, request
+            open_to_all.on_calibrated(probabilities, familiarity), labels, groups, request
         )
         promises.insert(0, promise)
         if decision.accept_from is not None:
             decision = dataclasses.replace(decision, accept_from=threshold)
     if (table := request.costs) is not None:
         paid = costs_paid(table, decision.on_calibrated(probabilities, familiarity), labels)
-        bound = bounds.highest_mean(paid, table.min(), table.max(), _RISK_SPENT * request.risk)
-        promises.append(Promise("cost", float(bound), request.risk, len(labels)))
+        risk = _RISK_SPENT * request.risk
+        bound = bounds.highest_mean(paid, table.min(), table.max(), risk, groups)
+        promises.append(_promise("cost", float(bound), request.risk, groups))
     return dataclasses.replace(decision, promises=tuple(promises))
 
 
-def threshold_alone(confidence: np.ndarray, correct: np.ndarray, target_error: float) -> Decision:
+def threshold_alone(
+    confidence: np.ndarray,
+    correct: np.ndarray,
+    target_error: float,
+    groups: np.ndarray | None = None,
+) -> Decision:
     """For confidences as they are. Its one class stands for whatever was answered."""
     request = Request(("answer",), target_error)
     plain = calibrators.Calibrator("none", np.ones(1), np.zeros(1))
     decision = Decision(request.class_names, plain, usual={"confident": Usual.of(confidence)})
-    least, promise = _threshold(
-        decision.on_calibrated(confidence[:, None], None), 1 - correct, request
-    )
+    answers = decision.on_calibrated(confidence[:, None], None)
+    least, promise = _threshold(answers, 1 - correct, group_numbers(groups, len(correct)), request)
     return dataclasses.replace(decision, accept_from=least, promises=(promise,))
 
 
@@ -132,22 +143,33 @@ def costs_paid(table: np.ndarray, answers: Answers, labels: np.ndarray) -> np.nd
     return table[labels, np.where(prices_review & ~answers.accepted, -1, answers.labels)]
 
 
+def _promise(
+    kind: Kind, bound: float, risk: float | None, groups: np.ndarray, of_class: str | None = None
+) -> Promise:
+    count = count_groups(groups, rows := len(groups))
+    return Promise(
+        kind, bound, risk, count, of_class, rows_in_groups=rows if count < rows else None
+    )
+
+
 def _threshold(
-    answers: Answers, labels: np.ndarray, request: Request
+    answers: Answers, labels: np.ndarray, groups: np.ndarray, request: Request
 ) -> tuple[float | None, Promise]:
     """Among the rows that no other rule turns away."""
     assert request.target_error is not None
     rows = answers.accepted
     given = (answers.confidence[rows], (answers.labels == labels)[rows])
     rate, risk = request.target_error, _RISK_SPENT * request.risk
-    promise = Promise("error", rate, request.risk, len(labels))
-    if (threshold := bounds.error_threshold(*given, rate, risk)) is not None:
+    promise = _promise("error", rate, request.risk, groups)
+    threshold_at = functools.partial(bounds.error_threshold, *given, risk=risk, groups=groups[rows])
+    if (threshold := threshold_at(rate)) is not None:
         return threshold, promise
+    counted = count_groups(groups[rows], rows.sum()) / promise.rows if rows.any() else 1
     fewest, likely, most = (
-        needed and bounds.rounded_up(needed / (rows.mean() if rows.any() else 1))
-        for needed in bounds.range_for_a_threshold(*given, rate, risk)
+        needed and bounds.rounded_up(needed / counted)
+        for needed in bounds.range_for_a_threshold(*given, rate, risk, groups[rows])
     )
-    best = bounds.best_rate(lambda at: bounds.error_threshold(*given, at, risk) is not None, rate)
+    best = bounds.best_rate(lambda at: threshold_at(at) is not None, rate)
     return None, dataclasses.replace(
         promise,
         made=False,
@@ -159,12 +181,13 @@ def _threshold(
 
 
 def _flags(
-    of_truth: np.ndarray, labels: np.ndarray, request: Request
+    of_truth: np.ndarray, labels: np.ndarray, groups: np.ndarray, request: Request
 ) -> tuple[dict[int, float], list[Promise]]:
     flag_from, promises = {}, []
     for number, rate in request.max_miss.items():
-        own, name = of_truth[labels == number], request.class_names[number]
-        least, promise = _floor(own, rate, Promise("miss", rate, request.risk, len(own), name))
+        own, name = labels == number, request.class_names[number]
+        promise = _promise("miss", rate, request.risk, groups[own], name)
+        least, promise = _floor(of_truth[own], groups[own], rate, promise)
         promises.append(promise)
         if promise.made:
             flag_from[number] = least
@@ -172,31 +195,38 @@ def _flags(
 
 
 def _sets(
-    of_truth: np.ndarray, labels: np.ndarray, request: Request
+    of_truth: np.ndarray, labels: np.ndarray, groups: np.ndarray, request: Request
 ) -> tuple[np.ndarray | None, list[Promise]]:
     """Sets of the classes above a probability, which are the smallest for their coverage."""
     if (coverage := request.coverage) is None:
         return None, []
-    groups: list[tuple[str | None, np.ndarray]] = [(None, of_truth)]
+    parts: list[tuple[str | None, np.ndarray]] = [(None, np.arange(len(labels)))]
     if request.per_class:
-        groups = [(name, of_truth[labels == n]) for n, name in enumerate(request.class_names)]
+        parts = [(name, np.flatnonzero(labels == n)) for n, name in enumerate(request.class_names)]
     risk = request.risk if request.strict_coverage else None
     floors = [
-        _floor(own, 1 - coverage, Promise("coverage", coverage, risk, len(own), name))
-        for name, own in groups
+        _floor(
+            of_truth[own],
+            groups[own],
+            1 - coverage,
+            _promise("coverage", coverage, risk, groups[own], name),
+        )
+        for name, own in parts
     ]
     set_from = np.resize([least for least, _ in floors], len(request.class_names))
     return set_from, [promise for _, promise in floors]
 
 
-def _floor(values: np.ndarray, rate: float, promise: Promise) -> tuple[float, Promise]:
+def _floor(
+    values: np.ndarray, groups: np.ndarray, rate: float, promise: Promise
+) -> tuple[float, Promise]:
     """The probability that a true class falls below at most at `rate`, or 0 if rows are too few."""
     if promise.risk is None:
-        floor = functools.partial(bounds.floor_on_average, values)
+        floor = functools.partial(bounds.floor_on_average, values, groups=groups)
         needed = math.ceil(1 / rate - 1 - 1e-9)
     else:
         risk = _RISK_SPENT * promise.risk
-        floor = functools.partial(bounds.floor_at_risk, values, risk=risk)
+        floor = functools.partial(bounds.floor_at_risk, values, risk=risk, groups=groups)
         needed = bounds.fewest_rows(rate, risk)
     if (least := floor(rate)) is not None:
         return least * _ROUNDING, promise

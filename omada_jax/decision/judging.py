@@ -10,12 +10,16 @@ from omada_jax.decision.bounds import chance_of_at_most
 from omada_jax.decision.decision import Answers, Decision
 from omada_jax.decision.fitting import costs_paid
 from omada_jax.decision.promises import Promise
+from omada_jax.evaluation.grouped_rows import effective_rows, group_numbers
 
 _CHANCE = 0.025
 
 
-def judge(decision: Decision, answers: Answers, labels: np.ndarray) -> dict[str, Any]:
-    """The `decision` of `metrics.json`."""
+def judge(
+    decision: Decision, answers: Answers, labels: np.ndarray, groups: np.ndarray | None = None
+) -> dict[str, Any]:
+    """The `decision` of `metrics.json`. Rows of one group may fail together, by one chance."""
+    groups = group_numbers(groups, len(labels))
     wrong = (answers.labels != labels)[answers.accepted]
     test = {
         "n": len(labels),
@@ -28,7 +32,7 @@ def judge(decision: Decision, answers: Answers, labels: np.ndarray) -> dict[str,
     entry = untested(decision)
     entry.update(test=test, shift=answers.shift)
     for promise, own in zip(decision.promises, entry["promises"], strict=True):
-        own["test"] = _outcome(promise, decision, answers, labels)
+        own["test"] = _outcome(promise, decision, answers, labels, groups)
     return entry
 
 
@@ -44,13 +48,14 @@ def untested(decision: Decision) -> dict[str, Any]:
 
 
 def _outcome(
-    promise: Promise, decision: Decision, answers: Answers, labels: np.ndarray
+    promise: Promise, decision: Decision, answers: Answers, labels: np.ndarray, groups: np.ndarray
 ) -> dict[str, Any] | None:
     """`kept` compares the plain figure with the bound. `broken` means by more than chance."""
     if promise.kind == "cost":
         assert decision.costs is not None
         paid = costs_paid(decision.costs, answers, labels)
-        excess, noise = paid.mean() - promise.bound, 1.96 * paid.std() / math.sqrt(len(paid))
+        noise = 1.96 * paid.std() / math.sqrt(effective_rows(paid, groups))
+        excess = paid.mean() - promise.bound
         return _entry(len(paid), paid.mean(), excess <= 0, excess > noise)
 
     rows, rate = np.ones(len(labels), bool), promise.bound
@@ -63,7 +68,7 @@ def _outcome(
         failed = (answers.accepted & (answers.labels != labels))[rows]
     if not (promise.made and len(failed)):
         return None
-    share, count = failed.mean(), float(len(failed))
+    share, count = failed.mean(), effective_rows(failed, groups[rows])
     if promise.risk is None:  # A promise on average also varies with the held-out rows.
         count = 1 / (1 / count + 1 / promise.rows)
     kept = share <= rate + 1e-12

@@ -16,11 +16,12 @@ class Promise:
     Attributes:
       bound: The most errors, misses or cost a row, or the least coverage.
       risk: The chance that it does not hold. None if it holds on average.
-      rows: The held-out rows that it rests on.
+      rows: The held-out rows that it rests on. A group of rows counts once, here and below.
       of_class: The one true class that it is about.
       rows_needed: About how many such rows it would take, if it is not made and more would help.
       rows_fewest, rows_most: Its likely range, if it depends on an error rate that was estimated.
       best_bound: The best that these rows can promise instead.
+      rows_in_groups: How many rows those groups hold, if any holds several.
     """
 
     kind: Kind
@@ -33,6 +34,7 @@ class Promise:
     rows_fewest: int | None = None
     rows_most: int | None = None
     best_bound: float | None = None
+    rows_in_groups: int | None = None
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Promise":
@@ -60,7 +62,11 @@ class Promise:
 
     @property
     def text(self) -> str:
-        labels = f"{self.rows:,} held-out labels" + " of that class" * (self.of_class is not None)
+        labels = f"{self.rows:,} held-out labels"
+        if self.rows_in_groups:
+            groups = f"{self.rows:,} group{'s' * (self.rows != 1)}"
+            labels = f"{self.rows_in_groups:,} held-out labels in {groups}"
+        labels += " of that class" * (self.of_class is not None)
         if self.made:
             return f"Promised from {labels}, {self.assurance}: {self.claim}."
         if self.rows_needed:
@@ -77,10 +83,13 @@ class Promise:
 
     @property
     def _labels_needed(self) -> str:
+        unit = " groups" * bool(self.rows_in_groups)
         if not self.rows_fewest:
-            return f"about {self.rows_needed:,}"
+            return f"about {self.rows_needed:,}{unit}"
         span = " to ".join(f"{n:,}" for n in dict.fromkeys([self.rows_fewest, self.rows_most]) if n)
-        return f"about {span} in all, or more if the model's error rate is very near the target"
+        return (
+            f"about {span}{unit} in all, or more if the model's error rate is very near the target"
+        )
 
 
 def absence_warning(class_names: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from omada_jax.data import Dataset, Split
 from omada_jax.data.quality.checks import image_hashes
-from omada_jax.data.quality.copies import Copies
+from omada_jax.data.quality.copies import Copies, merged
 from omada_jax.evaluation.predictions import Predictions
 
 
@@ -27,9 +27,9 @@ class HeldOut:
     Attributes:
       ids: 64 bits that stand for the image, in this run and in any other.
       copies: Numbers that the copies of one image share.
-      groups: Each image's value of `data.group_column`, if that is set.
+      groups: A value that the images of one object share, if any are known.
       origins: Each label's `LabelOrigin`.
-      leaked: Whether a copy of the image trained the model that predicted it.
+      leaked: Whether a copy of it, or an image of its group, trained the model that predicted it.
       cross_fitted: Whether these images did train the final model, and each prediction comes from
         another fit that left its image out.
     """
@@ -70,13 +70,22 @@ class HeldOut:
             both = np.concatenate([train, validation])
             return cls.of(logits, [dataset.train, dataset.validation], both, cross_fitted=True)
         held_out = cls.of(logits, [dataset.validation], validation)
-        return dataclasses.replace(held_out, leaked=np.isin(validation, train))
+        leaked = np.isin(validation, train)
+        if held_out.groups is not None and dataset.train.groups is not None:
+            leaked |= np.isin(held_out.groups, dataset.train.groups)
+        return dataclasses.replace(held_out, leaked=leaked)
 
     @property
     def rows_for_promises(self) -> np.ndarray:
         """A bound needs independent draws of typical images, so copies count once."""
         typical = np.flatnonzero((self.origins == LabelOrigin.RANDOM) & ~self.leaked)
         return typical[np.sort(np.unique(self.copies[typical], return_index=True)[1])]
+
+    @property
+    def groups_for_promises(self) -> np.ndarray:
+        """A number for each of `rows_for_promises`. A bound counts the rows of one number once."""
+        together = self.copies if self.groups is None else merged(self.copies, self.groups)
+        return together[self.rows_for_promises]
 
     @property
     def class_shares(self) -> np.ndarray:
@@ -89,7 +98,9 @@ class HeldOut:
         rows = self.rows_for_promises
         right = self.predictions.pooled().argmax(axis=1) == self.predictions.drawn_labels()
         accuracy = float(right[rows].mean()) if len(rows) else None
-        return {"n": len(rows), "accuracy": accuracy, "class_shares": self.class_shares.tolist()}
+        summary = {"n": len(rows), "accuracy": accuracy, "class_shares": self.class_shares.tolist()}
+        groups = len(np.unique(self.groups_for_promises))
+        return summary | ({"groups": groups} if groups < len(rows) else {})
 
 
 def ids_of(split: Split) -> np.ndarray:

@@ -66,10 +66,11 @@ def fpr_at_95_tpr(familiar: np.ndarray, foreign: np.ndarray) -> float:
 
 
 def thresholds(
-    confidence: np.ndarray, correct: np.ndarray
+    confidence: np.ndarray, correct: np.ndarray, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Distinct confidences, highest first, with the rows and the errors at or above each."""
     order = np.argsort(-confidence)
     ordered = confidence[order]
     last = np.flatnonzero(np.r_[ordered[1:] != ordered[:-1], True])
-    return ordered[last], last + 1, np.cumsum(1 - correct[order])[last]
+    counts = np.ones(len(order), int) if weights is None else weights[order]
+    return ordered[last], np.cumsum(counts)[last], np.cumsum(counts * (1 - correct[order]))[last]

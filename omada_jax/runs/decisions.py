@@ -92,6 +92,7 @@ class Decider:
             request_of(self.settings, self.dataset.class_names),
             scores[rows],
             scores[~np.isnan(scores)],
+            held_out.groups_for_promises,
         )
         return decision, reference
 
@@ -109,7 +110,8 @@ class Decider:
             metrics["test_without_copies"] = measure(unseen, self.settings.evaluation.bins)
         scores = reference.score(self.describe(self.dataset.test.images))[rows]
         answers = decision.answer(unseen, scores, called="the test images")
-        metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows])
+        groups = None if self.dataset.test.groups is None else self.dataset.test.groups[rows]
+        metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows], groups)
         if ood is not None and decision.familiar_from is not None:
             foreign = reference.score(self.describe(ood)) < decision.familiar_from
             metrics["decision"]["ood_unfamiliar"] = float(foreign.mean())
