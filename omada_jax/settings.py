@@ -52,6 +52,9 @@ class DataSettings(Section):
     exclude: str = ""  # Patterns, or the CSV of an audit, parted by commas.
     corrections: str = ""
     keep_labels: str = ""  # Labels such as NA or -1 that are classes, parted by commas.
+    group_folders: str = ""  # class/group or group/class.
+    group_pattern: str = ""  # Finds the group in a file's name.
+    groups_by_class: bool = False  # Whether a group's name means another object in each class.
 
 
 class ShiftSettings(Section):

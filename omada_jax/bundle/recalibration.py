@@ -20,16 +20,23 @@ _logger = logging.getLogger(__name__)
 
 
 def recalibrate(
-    model: epath.PathLike, source: str, out: epath.PathLike, asked: Mapping[str, Any]
+    model: epath.PathLike,
+    source: str,
+    out: epath.PathLike,
+    asked: Mapping[str, Any],
+    data_keys: Mapping[str, Any] = {},
 ) -> tuple[Decision, Answers]:
-    """`asked` is for `make_request`. If it names no promise, the model's own are made anew."""
+    """`asked` is for `make_request`. If it names no promise, the model's own are made anew.
+
+    `data_keys` are further keys of a config's `data` section, such as those for groups.
+    """
     writing.check_export(target := files.absolute(out))
     classifier = open_classifier(model)
     names, former = classifier.class_names, classifier.decision
     if former and not set(asked) - {"risk", "calibrator"}:
         asked = {**asked_of(former), **asked}
     request = make_request(names, **asked)
-    given = load_labelled({"source": source}, classifier.preprocessing, names)
+    given = load_labelled({**data_keys, "source": source}, classifier.preprocessing, names)
 
     hashes = pixel_hashes(given.images)
     seen = classifier.reference.seen if classifier.reference else np.zeros(0, np.uint64)
@@ -44,7 +51,15 @@ def recalibrate(
         _logger.warning("%s images are left out, as training images or as copies.", left_out)
 
     soft = None if given.soft_labels is None else given.soft_labels[rows]
-    answers = classifier.fit_decision(given.images.select(rows), given.labels[rows], request, soft)
+    groups = None if given.groups is None else given.groups[rows]
+    if groups is None and former and any(promise.rows_in_groups for promise in former.promises):
+        _logger.warning(
+            "This model's earlier images came in groups, and these are given none. If several show "
+            "one object, the promises will be too hopeful: add --group-folders, --group-pattern "
+            "or --group-column."
+        )
+    images, labels = given.images.select(rows), given.labels[rows]
+    answers = classifier.fit_decision(images, labels, request, soft, groups)
     writing.export(classifier, target)
     assert classifier.decision
     for warning in classifier.decision.warnings:

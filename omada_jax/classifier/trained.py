@@ -131,17 +131,21 @@ class Classifier:
         labels: np.ndarray,
         request: Request,
         soft_labels: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> Answers:
-        """Fits the temperature and the decision on held-out images, which become familiar too."""
+        """Fits the temperature and the decision on held-out images, which become familiar too.
+
+        Images that share a value of `groups` show one object, and count once.
+        """
         logits, described = self._logits_and_descriptors(images)
-        held_out = Predictions(logits, labels, soft_labels=soft_labels)
+        held_out = Predictions(logits, labels, soft_labels=soft_labels).grouped(groups)
         self.temperature = fit_temperature(held_out).temperature
         if self.reference is None:
             self.reference, scores = familiarity.fit(described, feature_groups(self.model))
         else:
             self.reference, scores = self.reference.extended(described)
         given = (log_probabilities(held_out), held_out.drawn_labels())
-        self.decision = fitting.fit(*given, request, scores, scores)
+        self.decision = fitting.fit(*given, request, scores, scores, held_out.groups)
         return self.decision.answer(held_out, scores)
 
     def _logits_and_descriptors(self, images: Images) -> tuple[np.ndarray, np.ndarray]:

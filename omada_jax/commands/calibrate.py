@@ -18,6 +18,7 @@ from omada_jax.evaluation.readers.files import read_predictions
 from omada_jax.storage import outputs
 
 _PROMISES = ("target_error", "coverage", "per_class", "strict_coverage", "max_miss", "costs")
+_GROUPS_OF_IMAGES = ("group_folders", "group_pattern", "groups_by_class")
 _logger = logging.getLogger(__name__)
 
 
@@ -38,10 +39,20 @@ def _for_file(options: argparse.Namespace, asked: dict[str, Any]) -> tuple[Decis
             f"{options.source} is a folder. For a run or a bundle, add --data with labelled "
             "images; or else name a file, such as a run's predictions/validation.npz."
         )
+    if any(getattr(options, key) for key in _GROUPS_OF_IMAGES):
+        raise UserError(
+            "Groups by folder, pattern or class are for images, which --data names. For a file of "
+            "predictions, use --group-column."
+        )
     if options.out:
         inputs = [options.source, options.costs]
         outputs.check_output(options.out, _is_decision, options.force, inputs)
-    given = read_predictions(options.source, kind=options.kind, label_column=options.label_column)
+    given = read_predictions(
+        options.source,
+        kind=options.kind,
+        label_column=options.label_column,
+        group_column=options.group_column,
+    )
     held_out = given.predictions
     request = make_request(names_of_classes(given.class_names, held_out.classes), **asked)
     decision = fitting.fit_and_warn(held_out, request)
@@ -56,7 +67,10 @@ def _for_images(options: argparse.Namespace, asked: dict[str, Any]) -> tuple[Dec
         raise UserError("With --data, give --out a folder for the new bundle.")
     from omada_jax.bundle.recalibration import recalibrate  # Loads JAX.
 
-    return recalibrate(options.source, options.data, options.out, asked)
+    keys = {
+        key: getattr(options, key) for key in ("label_column", "group_column", *_GROUPS_OF_IMAGES)
+    }
+    return recalibrate(options.source, options.data, options.out, asked, keys)
 
 
 def _is_decision(path: Path) -> bool:
@@ -96,6 +110,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--calibrator", choices=("auto", *CALIBRATORS), help="default: by cross-validation")
     file_flags.add_file_flags(parser)
     file_flags.add_force_flag(parser)
+    add = parser.add_argument_group(
+        "groups of images that show one object, with --data"
+    ).add_argument
+    add("--group-folders", metavar="LAYOUT", help="class/group or group/class")
+    add("--group-pattern", metavar="PATTERN", help="in file names, such as '{group}_*'")
+    add("--groups-by-class", action="store_true", help="a name means another object in each class")
     add = parser.add_argument_group("promises").add_argument
     add("--target-error", type=float, metavar="RATE", help="of accepted answers, at most")
     add("--risk", type=float, metavar="CHANCE", help="that a promise fails (default: 0.1)")

@@ -13,6 +13,7 @@ def add_file_flags(parser: argparse.ArgumentParser, labelled: bool = True) -> No
     add("--kind", choices=("logits", "probs"), help="what the scores are, if a file does not say")
     if labelled:
         add("--label-column", metavar="NAME", help="the CSV column that holds the true class")
+        add("--group-column", metavar="NAME", help="the column that rows of one object share")
 
 
 def add_force_flag(parser: argparse.ArgumentParser) -> None:

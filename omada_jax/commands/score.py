@@ -89,6 +89,7 @@ def _read(
         kind=options.kind,
         label_column=options.label_column,
         labelled=labelled,
+        group_column=options.group_column if labelled else None,
         class_order=test.class_names if test else None,
         classes=test.predictions.classes if test and not labelled else None,
     )

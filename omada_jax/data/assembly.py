@@ -21,6 +21,7 @@ from omada_jax.data.quality import checks
 from omada_jax.data.quality.copies import find_copies
 from omada_jax.data.quality.masks import mask_problems
 from omada_jax.data.source import SPLITS, Problem, Source
+from omada_jax.data.sources.groups import key_of
 from omada_jax.data.splits.made_splits import choose_rows
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
@@ -116,7 +117,9 @@ def assemble(
     if any(group.unreadable for group in files.values()):
         problems.insert(0, _unreadable(*files.values()))
     problems += checks.leaks(of_splits(hashes), names, of_splits(copies))
-    problems += checks.group_leaks(groups, config.group_column) if config.group_column else ()
+    problems += (
+        checks.group_leaks(groups, config.group_column or key) if (key := key_of(config)) else ()
+    )
     problems += checks.conflicts(source, copies)
 
     dataset = None

@@ -132,7 +132,9 @@ def load_labelled(
     soft = None
     if shares := [p.soft_labels for p in source.parts.values() if p.soft_labels is not None]:
         soft = np.concatenate(shares) @ (numbers[:, None] == np.arange(len(class_names)))
-    return Split(LazyImages.joined(parts), numbers[labels], soft_labels=soft)
+    named = [part.groups for part in source.parts.values() if part.groups is not None]
+    groups = np.concatenate(named) if named else None
+    return Split(LazyImages.joined(parts), numbers[labels], soft_labels=soft, groups=groups)
 
 
 def _split_like(source: Source, dataset: Dataset) -> Source:

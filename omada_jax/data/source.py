@@ -156,7 +156,7 @@ def file_source(
     for split, rows in listed.items():
         soft = shares[split] = _shares([row.label for row in rows], number_of, len(names))
         hard = [number_of[str(row.label)] for row in rows] if soft is None else soft.argmax(axis=1)
-        groups = np.array([row.group for row in rows]) if rows[0].group else None
+        groups = np.array([row.group for row in rows]) if any(row.group for row in rows) else None
         paths, shown = [row.path for row in rows], [row.name for row in rows]
         parts[split] = Part(paths, np.array(hard, np.int32), shown, groups=groups)
     return Source(name, _softened(parts, shares, len(names)), names, problems)

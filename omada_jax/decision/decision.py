@@ -123,11 +123,15 @@ class Decision:
         """As `apply`, also for images. `called` names the rows in a warning of shift."""
         order = order_of_classes(self.class_names, predictions.classes, class_names)
         probabilities = self.calibrator(log_probabilities(predictions)[:, order])
-        shift = self.shift(probabilities.max(axis=1), familiarity, called)
+        shift = self.shift(probabilities.max(axis=1), familiarity, called, predictions.groups)
         return dataclasses.replace(self.on_calibrated(probabilities, familiarity), shift=shift)
 
     def shift(
-        self, confidence: ArrayLike, familiarity: ArrayLike | None = None, called: str = ""
+        self,
+        confidence: ArrayLike,
+        familiarity: ArrayLike | None = None,
+        called: str = "",
+        groups: np.ndarray | None = None,
     ) -> str | None:
         """A warning, if rows with these top probabilities are unlike the held-out ones."""
         compared = {
@@ -137,7 +141,7 @@ class Decision:
         }
         called = called or ("these predictions" if familiarity is None else "these images")
         # Images that trained the model score higher, and nobody needs a warning of that.
-        return shift_warning(called, compared, either_way=familiarity is None)
+        return shift_warning(called, compared, familiarity is None, groups)
 
     def on_calibrated(self, probabilities: np.ndarray, familiarity: np.ndarray | None) -> Answers:
         rows, classes = np.arange(len(probabilities)), len(self.class_names)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from omada_jax.evaluation.grouped_rows import independent_share
+
 _KEPT = 500
 # For each of a batch's two tests. Together they stay well under one false warning in fifty.
 _LEVEL = 0.002
@@ -16,23 +18,26 @@ _ROUNDING = 1e-5
 
 
 class Usual(NamedTuple):
-    """Evenly spaced order statistics of some figure, and the rows that they stand for."""
+    """Evenly spaced order statistics of some figure, and the independent rows behind them."""
 
     quantiles: list[float]
     rows: int
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Usual":
-        kept = min(_KEPT, len(values))
+    def of(cls, values: np.ndarray, groups: np.ndarray | None = None) -> "Usual":
+        """`groups` are those of these rows, or of a sample of them."""
+        rows = math.ceil(len(values) * independent_share(groups))
+        kept = min(_KEPT, rows)
         places = ((np.arange(kept) + 0.5) * len(values) / max(kept, 1)).astype(int)
-        return cls(np.sort(values)[places].round(8).tolist(), len(values))
+        return cls(np.sort(values)[places].round(8).tolist(), rows)
 
-    def movement(self, values: np.ndarray) -> int:
+    def movement(self, values: np.ndarray, groups: np.ndarray | None = None) -> int:
         """-1 if `values` lie lower than chance explains, 1 if higher, and 0 otherwise."""
-        if min(self.rows, len(values)) < _FEWEST_ROWS:
+        rows = len(values) * independent_share(groups)
+        if min(self.rows, rows) < _FEWEST_ROWS:
             return 0
         usual, found = np.array(self.quantiles), np.sort(values)
-        by_chance = math.sqrt(-math.log(_LEVEL) / 2 * (1 / self.rows + 1 / len(found)))
+        by_chance = math.sqrt(-math.log(_LEVEL) / 2 * (1 / self.rows + 1 / rows))
         for direction, low, high in ((-1, found, usual), (1, usual, found)):
             below = np.searchsorted(high, low + _ROUNDING, "right") / len(high)
             if (np.arange(1, len(low) + 1) / len(low) - below).max() > max(by_chance, _LEAST_GAP):
@@ -41,11 +46,14 @@ class Usual(NamedTuple):
 
 
 def shift_warning(
-    what: str, figures: dict[str, tuple[Usual, np.ndarray]], either_way: bool
+    what: str,
+    figures: dict[str, tuple[Usual, np.ndarray]],
+    either_way: bool,
+    groups: np.ndarray | None = None,
 ) -> str | None:
     """`figures` are by adjective. Unless `either_way`, only a fall counts."""
     for adjective, (usual, values) in figures.items():
-        direction = usual.movement(values)
+        direction = usual.movement(values, groups)
         if direction < 0 or (direction and either_way):
             return (
                 f"Distribution shift: {what} are {'less' if direction < 0 else 'more'} {adjective} "

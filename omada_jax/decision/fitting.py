@@ -43,13 +43,15 @@ def calibrate(
     max_miss: MissRates | None = None,
     costs: Any = None,
     calibrator: str = "auto",
+    groups: ArrayLike | None = None,
 ) -> Decision:
     """Fits a decision to predictions for labelled rows that the model did not train on.
 
     The arguments are the flags of `omada calibrate`. `max_miss` maps classes to rates, and `costs`
-    is [true class, answer] or a file. With `class_names`, labels may be names.
+    is [true class, answer] or a file. With `class_names`, labels may be names. Rows that share a
+    value of `groups` show one object, and count once.
     """
-    held_out = declared("", logits, probs, labels, class_names)
+    held_out = declared("", logits, probs, labels, class_names).grouped(groups)
     request = make_request(
         names_of_classes(class_names, held_out.classes),
         target_error=target_error,
@@ -65,7 +67,8 @@ def calibrate(
 
 
 def fit_and_warn(held_out: Predictions, request: Request) -> Decision:
-    decision = fit(calibrators.log_probabilities(held_out), held_out.drawn_labels(), request)
+    given = (calibrators.log_probabilities(held_out), held_out.drawn_labels())
+    decision = fit(*given, request, groups=held_out.groups)
     for warning in [*input_warnings(held_out, "held-out"), *decision.warnings]:
         _logger.warning("%s", warning)
     return decision
@@ -85,9 +88,12 @@ def fit(
     """
     groups = group_numbers(groups, len(labels))
     calibrator, probabilities = calibrators.choose(log_probs, labels, request.calibrators, groups)
-    usual, least = {"confident": Usual.of(calibrator(log_probs).max(axis=1))}, None
+    usual, least = {"confident": Usual.of(calibrator(log_probs).max(axis=1), groups)}, None
     if usual_familiarity is not None and len(usual_familiarity):
-        usual["familiar"], least = Usual.of(usual_familiarity), familiar_from(usual_familiarity)
+        usual["familiar"], least = (
+            Usual.of(usual_familiarity, groups),
+            familiar_from(usual_familiarity),
+        )
     of_truth = probabilities[np.arange(len(labels)), labels]
     absent = np.setdiff1d(range(len(request.class_names)), labels) if len(labels) else ()
     flag_from, misses = _flags(of_truth, labels, groups, request)
@@ -131,7 +137,9 @@ def threshold_alone(
     """For confidences as they are. Its one class stands for whatever was answered."""
     request = Request(("answer",), target_error)
     plain = calibrators.Calibrator("none", np.ones(1), np.zeros(1))
-    decision = Decision(request.class_names, plain, usual={"confident": Usual.of(confidence)})
+    decision = Decision(
+        request.class_names, plain, usual={"confident": Usual.of(confidence, groups)}
+    )
     answers = decision.on_calibrated(confidence[:, None], None)
     least, promise = _threshold(answers, 1 - correct, group_numbers(groups, len(correct)), request)
     return dataclasses.replace(decision, accept_from=least, promises=(promise,))

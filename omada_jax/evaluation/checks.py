@@ -149,3 +149,20 @@ def _refuse(bad: np.ndarray | np.bool_, where: RowNamer, problem: str, remedy: s
     affected = int(bad.any(0).sum())
     extent = f"; {affected:,} rows are affected" if affected > 1 else ""
     raise UserError(f"{problem} in {place}{extent}. {remedy}")
+
+
+def checked_groups(groups: ArrayLike, rows: int) -> np.ndarray:
+    values = np.asarray(groups)
+    if values.shape != (rows,):
+        raise UserError(
+            f"The groups have shape {values.shape}. Give one for each of {rows:,} rows."
+        )
+    if values.dtype.kind in "iu":
+        return values
+    names = values.astype(str)
+    if len(missing := np.flatnonzero(np.isin(names, ("", "nan", "None", "<NA>")))):
+        raise UserError(
+            f"There is no group for {row_number(int(missing[0]))}. Give a row that stands alone "
+            "a group of its own."
+        )
+    return names

@@ -12,6 +12,14 @@ def count_groups(groups: np.ndarray | None, rows: int) -> int:
     return rows if groups is None else len(np.unique(groups))
 
 
+def independent_share(groups: np.ndarray | None) -> float:
+    """The least that rows are worth, which is when those of a group always agree (Kish)."""
+    if groups is None or not len(groups):
+        return 1.0
+    sizes = np.unique(groups, return_counts=True)[1]
+    return len(groups) / float(sizes @ sizes)
+
+
 def effective_rows(values: np.ndarray, groups: np.ndarray | None) -> float:
     """How many independent rows would give the mean of `values` as precisely.
 
@@ -22,9 +30,9 @@ def effective_rows(values: np.ndarray, groups: np.ndarray | None) -> float:
         return count
     totals = np.bincount(group_numbers(groups, rows), values - values.mean())
     variance = totals @ totals / rows**2 * count / (count - 1)
-    # The fewest is for groups whose rows always agree.
-    sizes = np.bincount(group_numbers(groups, rows))
-    return float(np.clip(values.var() / max(variance, 1e-300), rows**2 / (sizes @ sizes), rows))
+    return float(
+        np.clip(values.var() / max(variance, 1e-300), rows * independent_share(groups), rows)
+    )
 
 
 def weighings(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Logits and labels: all that metrics, temperature scaling and plots know of a model."""
 
+import copy
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,6 +14,7 @@ from omada_jax.evaluation.checks import (
     LARGE,
     SUM_TOLERANCE,
     RowNamer,
+    checked_groups,
     checked_labels,
     checked_logits,
     checked_probs,
@@ -35,6 +37,7 @@ class Predictions:
 
     labels: np.ndarray | None
     soft_labels: np.ndarray | None
+    groups: np.ndarray | None = None
 
     def __init__(
         self,
@@ -100,6 +103,12 @@ class Predictions:
     def are_probs(self) -> bool:
         return self._given_probs is not None
 
+    def grouped(self, groups: ArrayLike | None) -> "Predictions":
+        """With a value for each row, which the rows that show one object share."""
+        made = copy.copy(self)
+        made.groups = None if groups is None else checked_groups(groups, self.rows)
+        return made
+
     def member(self, index: int) -> "Predictions":
         """One member's predictions, alone."""
         return self.take(slice(None), slice(index, index + 1 or None))
@@ -113,6 +122,7 @@ class Predictions:
         taken._label(scores.shape, None, None, row_number)
         taken.labels = None if self.labels is None else self.labels[rows]
         taken.soft_labels = None if self.soft_labels is None else self.soft_labels[rows]
+        taken.groups = None if self.groups is None else self.groups[rows]
         return taken
 
     def blocks(self) -> Iterator["Predictions"]:

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from omada_jax.evaluation.calibration import CalibrationErrors
+from omada_jax.evaluation.grouped_rows import count_groups, effective_rows, group_numbers
 from omada_jax.evaluation.metrics import measure_outcomes
 from omada_jax.evaluation.outcomes import Outcomes
 from omada_jax.evaluation.predictions import row_blocks
@@ -28,15 +29,23 @@ def exact_interval(
 
 
 def bootstrap_intervals(
-    outcomes: Outcomes, bins: int, resamples: int, seed: int
+    outcomes: Outcomes, bins: int, resamples: int, seed: int, groups: np.ndarray | None = None
 ) -> dict[str, list[float]]:
-    """Each metric's 95% interval: exact for accuracy, and else over rows drawn with replacement."""
+    """Each metric's 95% interval: exact for accuracy, and else over rows drawn with replacement.
+
+    The rows of a group are drawn together.
+    """
     rng = np.random.default_rng(seed)
     rows = len(outcomes.labels)
-    draws = [
-        measure_outcomes(outcomes.take(rng.integers(rows, size=rows)), bins)
-        for _ in range(resamples)
-    ]
+    numbers, count = group_numbers(groups, rows), count_groups(groups, rows)
+
+    def drawn() -> np.ndarray:
+        chosen = rng.integers(count, size=count)
+        if count == rows:
+            return chosen
+        return np.repeat(np.arange(rows), np.bincount(chosen, minlength=count)[numbers])
+
+    draws = [measure_outcomes(outcomes.take(drawn()), bins) for _ in range(resamples)]
     intervals = {}
     for name, measured in measure_outcomes(outcomes, bins).items():
         if name == "n":
@@ -48,7 +57,8 @@ def bootstrap_intervals(
             intervals[name] = [float(low), float(high)]
     if outcomes.soft_labels is None or "accuracy" not in intervals:
         right = outcomes.correct.sum()
-        ends = [float(end) for end in exact_interval(right, rows)]
+        worth = effective_rows(outcomes.correct, groups)
+        ends = [float(end) for end in exact_interval(right * (worth / rows), rows * (worth / rows))]
         if right in (0, rows):
             # No draw can hold a row of the missing kind, and every other metric turns on those.
             confidence = float(outcomes.confidence.mean())

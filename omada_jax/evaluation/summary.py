@@ -74,7 +74,9 @@ def summarise(
     for name, each in (("test", test), ("validation", validation), ("out-of-distribution", ood)):
         warnings += [] if each is None else input_warnings(each, name)
     return summary | {
-        "intervals": bootstrap_intervals(outcomes, bins, bootstrap, seed) if bootstrap else {},
+        "intervals": bootstrap_intervals(outcomes, bins, bootstrap, seed, test.groups)
+        if bootstrap
+        else {},
         "noise_floor": noise_floor(outcomes, bins, seed),
         "warnings": warnings,
     }

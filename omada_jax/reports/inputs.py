@@ -93,14 +93,16 @@ class ReportInputs:
             else outcomes_of(held_out, self.temperature)
         )
         correct = outcomes.predicted == held_out.drawn_labels()
-        decision = threshold_alone(outcomes.confidence, correct, self.target_error)
+        decision = threshold_alone(outcomes.confidence, correct, self.target_error, held_out.groups)
         if self.validation is None:
             return untested(decision)
         test = self.scaled_outcomes
         answers = decision.on_calibrated(test.confidence[:, None], None)
-        shift = decision.shift(test.confidence, called=f"the test {self.noun}")
+        shift = decision.shift(
+            test.confidence, called=f"the test {self.noun}", groups=self.test.groups
+        )
         wrong = (test.predicted != self.test.drawn_labels()).astype(int)
-        return judge(decision, replace(answers, shift=shift), wrong)
+        return judge(decision, replace(answers, shift=shift), wrong, self.test.groups)
 
 
 def check_target_error(target_error: float) -> None:

@@ -121,3 +121,8 @@ def is_number(cell: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def group_name(text: str) -> str:
+    """Without what people and spreadsheets vary: letter case, accents' encoding, and 7 as 7.0."""
+    return unicodedata.normalize("NFC", text).strip().casefold().removesuffix(".0")

@@ -1,13 +1,19 @@
 """Rows of one group count once."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import special, stats
 
+from omada_jax.commands import main
 from omada_jax.decision import bounds, fitting
 from omada_jax.decision.judging import judge
 from omada_jax.decision.request import make_request
+from omada_jax.evaluation import Predictions
 from omada_jax.evaluation.grouped_rows import effective_rows
+from omada_jax.evaluation.outcomes import outcomes_of
+from omada_jax.evaluation.resampling import bootstrap_intervals
 
 
 def calibrated_rows(rng, rows):
@@ -70,3 +76,34 @@ def test_one_unlucky_object_does_not_show_that_a_promise_is_broken():
         judge(decision, answers, (groups == 0).astype(int), given) for given in (None, groups)
     ]
     assert [o["promises"][0]["test"]["broken"] for o in outcomes] == [True, False]
+
+
+def test_a_file_names_its_groups_in_a_column_or_an_array(tmp_path, capsys):
+    rows = [
+        f"{n % 2};{'pP'[n % 3 > 0]}{n % 20};{0.9 - n % 2 * 0.8};{0.1 + n % 2 * 0.8}"
+        for n in range(200)
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(["label;P id;p_0;p_1", *rows]))
+    numbers = np.arange(200)
+    np.savez(
+        tmp_path / "a.npz", labels=numbers % 2, logits=np.eye(2)[numbers % 2], groups=numbers % 20
+    )
+    for given in ([f"{tmp_path}/a.csv", "--group-column=p_id"], [f"{tmp_path}/a.npz"]):
+        assert main(["calibrate", *given, "--json"]) == 0
+        promise = json.loads(capsys.readouterr().out)["promises"][0]
+        assert (promise["made"], promise["rows"], promise["rows_in_groups"]) == (False, 20, 200)
+
+
+def test_repeats_within_groups_do_not_narrow_an_interval_or_feign_a_shift():
+    rng = np.random.default_rng(3)
+    log_probs, labels = calibrated_rows(rng, 60)
+    rows = np.repeat(np.arange(60), 30)
+    repeated = Predictions(log_probs[rows], labels[rows])
+    found = bootstrap_intervals(outcomes_of(repeated), 15, 20, 0, rows)
+    right = int((log_probs.argmax(axis=1) == labels).sum())
+    assert found["accuracy"] == pytest.approx(stats.binomtest(right, 60).proportion_ci(), abs=1e-6)
+    assert found["nll"] == pytest.approx(
+        bootstrap_intervals(outcomes_of(Predictions(log_probs, labels)), 15, 20, 0)["nll"]
+    )
+    decision = fitting.fit(*calibrated_rows(rng, 2000), make_request("abc", calibrator="none"))
+    assert decision.answer(repeated).shift and not decision.answer(repeated.grouped(rows)).shift

@@ -144,7 +144,7 @@ def group_leaks(groups: Mapping[str, np.ndarray], column: str) -> Iterator[Probl
     for first, second in itertools.combinations(SPLITS, 2):
         if both := np.intersect1d(groups[first], groups[second]).tolist():
             summary = f"These values of {column} are in both the {first} and the {second} split:"
-            remedy = "That can flatter the results. Remove the split column to have splits made."
+            remedy = "That can flatter the results. Keep each in one split, or give no splits."
             yield Problem("warning", "group_leak", summary, remedy, both)
 
 

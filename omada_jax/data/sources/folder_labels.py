@@ -29,7 +29,7 @@ def read(root: Path, config: DataSettings, as_released: bool = False) -> Source:
     places = _places(root) if wants_table or not folders.has_classes(root) else {}
     found = {split: _tables(path, config, json=not as_released) for split, path in places.items()}
     if not (found := {split: tables for split, tables in found.items() if tables}):
-        listing = folders.listed(root, config.keep_labels, as_released)
+        listing = folders.listed(root, config.keep_labels, as_released, config.group_folders)
         return file_source(name, *(listing if as_released else _with_tables(root, listing, config)))
     if max(map(len, found.values())) > 1 or ("" in found and len(found) > 1):
         listed = ", ".join(str(path) for tables in found.values() for path in tables)
@@ -40,7 +40,7 @@ def read(root: Path, config: DataSettings, as_released: bool = False) -> Source:
     by_split = {split or "train": path for split, (path,) in found.items()}
     _say_used(list(by_split.values()))
     if "train" not in by_split and folders.has_classes(root):
-        listing = folders.listed(root, config.keep_labels)
+        listing = folders.listed(root, config.keep_labels, layout=config.group_folders)
         tables = {path: _listed(root, path, split, config) for split, path in by_split.items()}
         return file_source(name, *_replaced(listing, tables))
     if "" in found and by_split["train"].stem.lower() == "metadata" and not as_released:

@@ -17,6 +17,7 @@ from omada_jax.data.source import (
 )
 from omada_jax.data.sources import image_files
 from omada_jax.errors import UserError
+from omada_jax.storage.cells import group_name
 
 _LAYOUT = "Use FOLDER/CLASS/image.png, or FOLDER/train/CLASS/image.png with val and test optional."
 _CONTAINERS = {
@@ -35,8 +36,14 @@ def read(root: Path) -> Source:
     return file_source(root.resolve().name, *listed(root))
 
 
-def listed(root: Path, keep_labels: str = "", as_released: bool = False) -> Listing:
-    """Every image under a class folder, at any depth. `as_released`, every folder is a class."""
+def listed(
+    root: Path, keep_labels: str = "", as_released: bool = False, layout: str = ""
+) -> Listing:
+    """Every image under a class folder, at any depth. `as_released`, every folder is a class.
+
+    `layout` is `data.group_folders`.
+    """
+    level = _level_of_groups(layout)
     splits = split_folders(root)
     if "train" not in splits:
         splits = {}
@@ -47,13 +54,23 @@ def listed(root: Path, keep_labels: str = "", as_released: bool = False) -> List
 
     for split, folder in (splits or {"train": str(root)}).items():
         rows[split] = []
-        for entry in image_files.entries(folder):
+        entries = image_files.entries(folder)
+        if level == 0:
+            entries = [
+                e for g in entries for e in (image_files.entries(g.path) if g.is_dir() else [g])
+            ]
+        depth = len(os.path.join(folder, ""))
+        for entry in entries:
             if entry.is_dir():
                 before = len(rows[split])
                 for path in image_files.walk(entry.path, (os.path.realpath(folder),), loops):
                     if image_files.is_image(path):
-                        name = path[prefix:].replace(os.sep, "/")
-                        rows[split].append(Listed(path, name, entry.name))
+                        name, above = (
+                            path[prefix:].replace(os.sep, "/"),
+                            path[depth:].split(os.sep)[:-1],
+                        )
+                        group = above[level] if level is not None and level < len(above) else ""
+                        rows[split].append(Listed(path, name, entry.name, group_name(group)))
                     else:
                         others.append(path)
                 if len(rows[split]) == before and not _is_unlabelled(entry.name):
@@ -72,6 +89,8 @@ def listed(root: Path, keep_labels: str = "", as_released: bool = False) -> List
         loose += _take(rows, lambda name: _is_container(name) and name not in trained, keep_labels)
     if not rows["train"]:
         hint = image_files.other_formats(image_files.walk(root)) or _hint(root, *splits.values())
+        if level == 0 and loose:
+            hint = f"With data.group_folders={layout}, use FOLDER/GROUP/CLASS/image.png."
         raise UserError(f"{splits.get('train', root)} has no class folders with images.\n{hint}")
     if not splits:
         _refuse_misplaced_splits(root, rows["train"])
@@ -94,6 +113,21 @@ def listed(root: Path, keep_labels: str = "", as_released: bool = False) -> List
         if items
     ]
     return Listing(rows, problems)
+
+
+def _level_of_groups(layout: str) -> int | None:
+    """Which of the two folders in a layout such as class/group or patient/class is the group."""
+    if not layout:
+        return None
+    is_class = [
+        word in ("class", "classes", "label") for word in re.findall(r"\w+", layout.lower())
+    ]
+    if sorted(is_class[:2]) != [False, True]:
+        raise UserError(
+            f"data.group_folders is {layout!r}.\nUse class/group for CLASS/GROUP/image.png, or "
+            "group/class for GROUP/CLASS/image.png."
+        )
+    return is_class.index(False)
 
 
 def _take(

@@ -9,7 +9,7 @@ import numpy as np
 
 from omada_jax.data.labels import kept_labels
 from omada_jax.data.source import TEST_FIRST, Problem, Source, array_source
-from omada_jax.data.sources import archives, folder_labels, folders, idx, npz, tfds_source
+from omada_jax.data.sources import archives, folder_labels, folders, groups, idx, npz, tfds_source
 from omada_jax.data.sources.corrections import edited
 from omada_jax.data.tables import image_table
 from omada_jax.errors import UserError
@@ -30,14 +30,11 @@ def read(config: DataSettings, as_released: bool = False) -> Source:
 
     `as_released` reads the source as release 0.3.0 did, so that a run it stored can resume.
     """
+    groups.key_of(config)  # Before the source is searched for what the keys name.
     context = contextvars.copy_context()
     context.run(workbooks.AS_STORED.set, as_released)
-    source = context.run(lambda: edited(_read(config, as_released), config, as_released))
-    if config.group_column and any(part.groups is None for part in source.parts.values()):
-        raise UserError(
-            f"data.group_column needs a table, and {config.source} is none.\n"
-            "List the images in a CSV."
-        )
+    source = groups.with_groups(context.run(_read, config, as_released), config)
+    source = groups.checked(context.run(edited, source, config, as_released), config)
     names = set(source.class_names) - kept_labels(config.keep_labels)
     if odd := sorted(filter(_NO_LABEL.fullmatch, names)):
         summary = "These look like the lack of a label, and are taken as classes:"

@@ -12,7 +12,7 @@ from omada_jax.data.tables.sheets import Sheet, has_title, read_sheet
 from omada_jax.data.tables.table_labels import LABEL_TITLES, read_labels
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
-from omada_jax.storage.cells import word_of
+from omada_jax.storage.cells import group_name, word_of
 from omada_jax.storage.tables import SUFFIXES as _TABLE_SUFFIXES
 
 SUFFIXES = (*_TABLE_SUFFIXES, *json_labels.SUFFIXES)
@@ -136,7 +136,7 @@ def _groups(sheet: Sheet, config: DataSettings) -> tuple[list[str], int | None]:
         return [""] * len(sheet.rows), None
     column = sheet.named("data.group_column", config.group_column)
     cells = sheet.filled(column, config.group_column)
-    return [cell.casefold().removesuffix(".0") for cell in cells], column
+    return list(map(group_name, cells)), column
 
 
 def _pooled(rows: list[Listed]) -> list[Listed]:

@@ -54,6 +54,7 @@ class Columns(NamedTuple):
     rivals: tuple[int, ...] = ()
     soft: tuple[tuple[str, int], ...] = ()
     titles: tuple[str, ...] = ()
+    group: int | None = None
 
 
 def plain(title: str) -> str:
@@ -72,10 +73,21 @@ def looks_like_header(cells: Sequence[str], label_column: str | None) -> bool:
 
 
 def find_columns(
-    header: Sequence[str], kind: Kind | None, label_column: str | None, labelled: bool
+    header: Sequence[str],
+    kind: Kind | None,
+    label_column: str | None,
+    labelled: bool,
+    group_column: str | None = None,
 ) -> Columns:
     """The roles of the columns. The kind of score is declared by prefixes or by `kind`."""
-    titles = [plain(cell) for cell in header]
+    titles, group = [plain(cell) for cell in header], None
+    if group_column:
+        if plain(group_column) not in titles:
+            raise unknown_choice("group column", group_column, filter(None, header))
+        # Blanked, so that a title such as p_id is not taken for a class's score.
+        group = titles.index(plain(group_column))
+        header = ["" if n == group else cell for n, cell in enumerate(header)]
+        titles[group] = ""
     soft = tuple((m[1], n) for n, cell in enumerate(header) if (m := _SOFT.fullmatch(cell)))
     is_soft_alone = len(soft) > 1 and not label_column and not set(titles) & set(_LABELS)
     label = _label(header, titles, label_column) if labelled and not is_soft_alone else None
@@ -123,6 +135,7 @@ def find_columns(
         rivals=rivals,
         soft=soft if labelled and len(soft) > 1 else (),
         titles=tuple(header),
+        group=group,
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from omada_jax.errors import UserError
 from omada_jax.evaluation.checks import RowNamer, row_number
@@ -53,6 +54,7 @@ class _Contents(NamedTuple):
     row_names: list[str] | None = None
     where: RowNamer = row_number
     soft_labels: np.ndarray | None = None
+    groups: ArrayLike | None = None
 
 
 def read_predictions(
@@ -63,10 +65,12 @@ def read_predictions(
     labelled: bool = True,
     class_order: Sequence[str] | None = None,
     classes: int | None = None,
+    group_column: str | None = None,
 ) -> PredictionFile:
     """Reads a file. If it names its classes, they are put in `class_order`.
 
-    `classes` is the number that a file without labels must have.
+    `classes` is the number that a file without labels must have. In an .npz, `group_column` names
+    an array, which is `groups` by default.
     """
     path = Path(path)
     try:
@@ -74,14 +78,20 @@ def read_predictions(
             raise UserError("It is a folder. Name a file, such as a run's predictions/test.npz.")
         require_file(path)
         if path.suffix.lower() in (".npz", ".npy"):
-            return _checked(_read_npz(path, kind, labelled, classes), class_order)
-        return _checked(_read_csv(path, kind, label_column, labelled), class_order)
+            return _checked(_read_npz(path, kind, labelled, classes, group_column), class_order)
+        return _checked(_read_csv(path, kind, label_column, labelled, group_column), class_order)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _read_csv(path: Path, kind: Kind | None, label_column: str | None, labelled: bool) -> _Contents:
-    table = read_table(path, kind, label_column, labelled)
+def _read_csv(
+    path: Path,
+    kind: Kind | None,
+    label_column: str | None,
+    labelled: bool,
+    group_column: str | None,
+) -> _Contents:
+    table = read_table(path, kind, label_column, labelled, group_column)
     columns, scores, names = table.columns, table.scores, table.columns.class_names
     refuse_ranks(columns, scores)
     if len(names) == 1:
@@ -109,10 +119,13 @@ def _read_csv(path: Path, kind: Kind | None, label_column: str | None, labelled:
         row_names=table.names or None,
         where=lambda row: f"line {table.lines[row]}",
         soft_labels=soft,
+        groups=table.groups or None,
     )
 
 
-def _read_npz(path: Path, kind: Kind | None, labelled: bool, classes: int | None) -> _Contents:
+def _read_npz(
+    path: Path, kind: Kind | None, labelled: bool, classes: int | None, group_column: str | None
+) -> _Contents:
     with open_npz(path, path.name, _EXAMPLE) as (archive, read):
 
         def load(name: str) -> np.ndarray:
@@ -128,6 +141,8 @@ def _read_npz(path: Path, kind: Kind | None, labelled: bool, classes: int | None
         soft = load("soft_labels") if labelled and "soft_labels" in archive else None
         labels = load("labels") if labelled and (soft is None or "labels" in archive) else None
         names = _texts(load("class_names")) if "class_names" in archive else None
+        has_groups = group_column or (labelled and "groups" in archive)
+        groups = load(group_column or "groups") if has_groups else None
     if classes:
         scores = with_every_class(scores, kind == "probs", classes)
     elif is_one_column(scores):
@@ -135,7 +150,7 @@ def _read_npz(path: Path, kind: Kind | None, labelled: bool, classes: int | None
         if labels is not None and labels.dtype.kind in "if" and np.isin(labels, (-1, 1)).all():
             labels = labels > 0
     given = labels if labels is None or labels.dtype.kind not in "SU" else _texts(labels)
-    return _Contents(kind, scores, given, names, soft_labels=soft)
+    return _Contents(kind, scores, given, names, soft_labels=soft, groups=groups)
 
 
 def _texts(values: np.ndarray) -> list[str]:
@@ -167,4 +182,4 @@ def _checked(contents: _Contents, class_order: Sequence[str] | None) -> Predicti
         numbers = None if predictions.labels is None else np.argsort(order)[predictions.labels]
         soft = None if predictions.soft_labels is None else predictions.soft_labels[:, order]
         predictions, names = build(scores[..., order], numbers, soft_labels=soft), list(class_order)
-    return PredictionFile(predictions, names, contents.row_names)
+    return PredictionFile(predictions.grouped(contents.groups), names, contents.row_names)
