@@ -16,11 +16,15 @@ RIDGES = (0.01, 0.1, 1.0)
 _ROWS_TO_CHOOSE_ON = 1024
 _ROWS_AT_ONCE = 2048
 _FOLDS = 5
+# Leaving a group out costs the cube of its size. With a larger one, the groups go into folds.
+_LARGEST_LEFT_OUT = 512
 # The weights and biases are few, and this many scores settle them.
 _MOST_SCORES = 300_000
 # Precisions of the normal priors on the weights' differences, on their sum and on the biases.
 _DIFFERENCES, _SUM, _BIASES = 0.2, 0.002, 3.0
 _JITTER = 1e-3
+# How far each optional part must lower the held-out loss, summed over the rows, to be used.
+_LEAST_GAIN = 2.0
 
 # For some rows, one group's standardised features at unit length.
 Unit = Callable[[np.ndarray], np.ndarray]
@@ -30,6 +34,7 @@ class Fit(NamedTuple):
     params: dict[str, np.ndarray]  # Those of `KernelHead`.
     held_out: np.ndarray  # Each row's logits, from a head that did not see its label.
     choices: dict[str, Any]
+    other_weights: np.ndarray = np.zeros(0)  # Of `other_scores`, which `params` leave out.
 
 
 def fit(
@@ -42,11 +47,15 @@ def fit(
     balanced: bool = False,
     advance: Callable[[], object] = lambda: None,
     together: np.ndarray | None = None,
+    other_scores: Sequence[np.ndarray] = (),
+    optional: int = 0,
 ) -> Fit:
     """`labels` may be soft. `advance` follows each group of features.
 
     Rows of one identity are copies, and count as one. Rows that belong `together`, as one
-    patient's do, are held out together in folds, where otherwise each is left out alone.
+    patient's do, are left out together. `other_scores` are another model's for each row unseen,
+    and are weighed as a kernel's are. Of the kernels and these, the last `optional` get a weight
+    only if they clearly lower the held-out loss.
     """
     _, first, of_row = np.unique(identities, return_index=True, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(first))
@@ -58,19 +67,20 @@ def fit(
         np.add.at(shares, of_row, labels)
     shares /= shares.sum(axis=1, keepdims=True)
     targets, few = shares - np.float32(1 / num_classes), slice(_ROWS_TO_CHOOSE_ON)
-    folds = None
+    groups = np.arange(len(rows))
     if together is not None:
         names, of_group = np.unique(together[rows], return_inverse=True)
-        folds = np.random.default_rng(seed).permutation(len(names))[of_group] % _FOLDS
+        groups = np.random.default_rng(seed).permutation(len(names))[of_group]
+    folds, in_folds = groups % _FOLDS, np.bincount(groups).max() > _LARGEST_LEFT_OUT
 
     def solve(unit: Unit, part: np.ndarray, ridge: float) -> tuple[np.ndarray, ...]:
         points = unit(rows[part[:landmarks]])
+        given = (points, targets[part], ridge, None if in_folds else groups[part])
         if len(part) <= landmarks:
-            return points, *exact(points, targets[part], ridge)
-        return points, *with_landmarks(unit, rows[part], points, targets[part], ridge)
+            return points, *exact(*given)
+        return points, *with_landmarks(unit, rows[part], *given)
 
     def by_folds(unit: Unit, part: np.ndarray, ridge: float) -> np.ndarray:
-        assert folds is not None
         unseen = np.zeros((len(part), num_classes), np.float32)
         for fold in np.unique(folds[part]) if np.ptp(folds[part]) else ():
             points, own, _ = solve(unit, part[folds[part] != fold], ridge)
@@ -83,9 +93,9 @@ def fit(
     for ridge in RIDGES:
         scores = np.stack(
             [
-                solve(unit, everyone[few], ridge)[2]
-                if folds is None
-                else by_folds(unit, everyone[few], ridge)
+                by_folds(unit, everyone[few], ridge)
+                if in_folds
+                else solve(unit, everyone[few], ridge)[2]
                 for unit in units
             ]
         )
@@ -93,45 +103,65 @@ def fit(
     ridge = min(losses, key=losses.__getitem__)
 
     params, coefficients = {}, []
-    scores = np.empty((len(units), *targets.shape), np.float32)
+    scores = np.empty((len(units) + len(other_scores), *targets.shape), np.float32)
+    for number, other in enumerate(other_scores, len(units)):
+        scores[number] = other[rows]
     spare = ((0, max(0, landmarks - len(rows))), (0, 0))  # Copies leave some places empty.
     for number, unit in enumerate(units):
         points, own, scores[number] = solve(unit, everyone, ridge)
-        if folds is not None:
+        if in_folds:
             scores[number] = by_folds(unit, everyone, ridge)
         params[f"landmarks{number}"] = np.ascontiguousarray(np.pad(points, spare).T)
         coefficients.append(np.pad(own, spare))
         advance()
 
     whole, held_out = _combine(scores, shares), np.empty_like(targets)
+    weights = whole.weights
+    if optional:
+        without = _combine(scores[:-optional], shares)
+        if without.loss < whole.loss + _LEAST_GAIN * optional:
+            whole, scores = without, scores[:-optional]
+            weights = np.pad(whole.weights, (0, optional))
     for fold in range(_FOLDS):
         out = np.arange(len(rows)) % _FOLDS == fold
         held_out[out] = _combine(scores[:, ~out], shares[~out], whole).logits(scores[:, out])
     # By Bayes' rule, this gives the probabilities that equally common classes would have.
     counts = shares.sum(axis=0)
     offset = -np.log(np.where(counts > 0, counts, counts.max()) / counts.max()) * balanced
-    params |= {f"weights{n}": w * coefficients[n] for n, w in enumerate(whole.weights)}
+    params |= {f"weights{n}": weights[n] * own for n, own in enumerate(coefficients)}
     params["bias"] = whole.biases + offset
-    choices = {"ridge": ridge, "group_weights": whole.weights.round(3).tolist()}
+    choices = {"ridge": ridge, "group_weights": weights.round(3).tolist(), "landmarks": len(points)}
     params = {name: array.astype(np.float32, copy=False) for name, array in params.items()}
-    return Fit(params, (held_out + offset)[of_row], choices | {"landmarks": len(points)})
+    return Fit(params, (held_out + offset)[of_row], choices, weights[len(units) :])
 
 
-def exact(points: np.ndarray, targets: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients, and each row's leave-one-out prediction."""
+def exact(
+    points: np.ndarray, targets: np.ndarray, ridge: float, groups: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients, and each row's prediction from a fit without it and its group."""
     root = _inverse_root(_kernel(points, points), ridge)
     coefficients = root.T @ (root @ targets)
-    return coefficients, targets - coefficients / np.einsum("ij,ij->j", root, root)[:, None]
+    errors = coefficients / np.einsum("ij,ij->j", root, root)[:, None]
+    for group in _shared(groups):
+        errors[group] = np.linalg.solve(root[:, group].T @ root[:, group], coefficients[group])
+    return coefficients, targets - errors
 
 
 def with_landmarks(
-    unit: Unit, rows: np.ndarray, points: np.ndarray, targets: np.ndarray, ridge: float
+    unit: Unit,
+    rows: np.ndarray,
+    points: np.ndarray,
+    targets: np.ndarray,
+    ridge: float,
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `exact`, by ridge regression on Nyström's features, a few rows at a time."""
+    groups = np.arange(len(rows)) if groups is None else groups
+    order = np.argsort(groups, kind="stable")
+    ends = np.searchsorted(groups[order], groups[order[::_ROWS_AT_ONCE]])  # No group is cut.
 
-    def mapped(root: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
+    def mapped(root: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for part in np.split(order, np.unique(ends)[1:]):
             similarities = _kernel(unit(rows[part]), points).T
             yield part, linalg.blas.strmm(1, root, similarities, lower=1, overwrite_b=1)
 
@@ -145,8 +175,22 @@ def with_landmarks(
     left_out = np.empty_like(targets)
     for part, features in mapped(root):
         leverage = np.einsum("ij,ij->j", features, features)[:, None]
-        left_out[part] = (features.T @ moments - leverage * targets[part]) / (1 - leverage)
+        residuals = targets[part] - features.T @ moments
+        errors = residuals / (1 - leverage)
+        for group in _shared(groups[part]):
+            leverages = features[:, group].T @ features[:, group]
+            errors[group] = np.linalg.solve(np.eye(len(group)) - leverages, residuals[group])
+        left_out[part] = targets[part] - errors
     return root.T @ moments, left_out
+
+
+def _shared(groups: np.ndarray | None) -> list[np.ndarray]:
+    """The rows of each group that has several."""
+    if groups is None:
+        return []
+    order = np.argsort(groups, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    return [rows for rows in members if len(rows) > 1]
 
 
 def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:

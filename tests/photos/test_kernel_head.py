@@ -85,3 +85,44 @@ def test_probabilities_follow_the_classes_shares_unless_they_are_balanced():
         logits[labels == 1].argmax(axis=1).mean() for logits in (plain, balanced)
     )
     assert plain_recall < 0.45 and recall > 0.65
+
+
+@pytest.mark.parametrize("landmarks", [None, 10])
+def test_leaving_a_group_out_equals_fitting_without_it(monkeypatch, landmarks):
+    monkeypatch.setattr(kernel, "_ROWS_AT_ONCE", 7)
+    points, labels = clusters([20, 20])
+    targets = np.eye(2, dtype=np.float32)[labels]
+    groups = np.random.default_rng(0).geometric(0.25, 40)
+    if landmarks:
+        marks, peer = points[::4], Ridge(0.1, fit_intercept=False)
+        given = (points.__getitem__, np.arange(40), marks, targets, 0.1, groups)
+        left_out = kernel.with_landmarks(*given)[1]
+        values, vectors = np.linalg.eigh(np.exp(marks @ marks.T - 1) + 1e-3 * np.eye(10))
+        points = np.exp(points @ marks.T - 1) @ vectors / np.sqrt(values)
+    else:
+        left_out = kernel.exact(points, targets, 0.1, groups)[1]
+        peer = KernelRidge(alpha=0.1, kernel="rbf", gamma=0.5)
+    for out in groups == np.unique(groups)[:, None]:
+        peer.fit(points[~out], targets[~out])
+        np.testing.assert_allclose(left_out[out], peer.predict(points[out]), atol=1e-4)
+
+
+def test_groups_too_large_to_leave_out_go_into_folds(monkeypatch):
+    monkeypatch.setattr(kernel, "_LARGEST_LEFT_OUT", 3)
+    points, groups = clusters([60], spread=5)[0], np.arange(300) // 5
+    labels = np.random.default_rng(0).integers(2, size=60)[groups]
+    held_out = fit(points[groups], labels, together=groups)[0].held_out
+    assert (held_out.argmax(axis=1) == labels).mean() < 0.7
+
+
+def test_optional_scores_are_used_only_if_they_help():
+    points, labels = clusters([50, 50], spread=3)
+    noise = np.random.default_rng(1).normal(size=(100, 2))
+    plain = fit(points, labels)[0]
+    useless, useful = (
+        fit(points, labels, other_scores=[scores], optional=1)[0]
+        for scores in (noise, 0.2 * noise + np.eye(2)[labels])
+    )
+    assert useless.other_weights == [0]
+    np.testing.assert_array_equal(useless.held_out, plain.held_out)
+    assert (useful.held_out.argmax(axis=1) == labels).mean() > 0.95
