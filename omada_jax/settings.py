@@ -190,6 +190,7 @@ class DecisionSettings(Section):
     max_miss: str = ""
     costs: str = ""
     calibrator: str = "auto"
+    class_error: str = ""  # A rate for each class's answers, or CLASS=RATE parted by commas.
 
 
 class RuntimeSettings(Section):

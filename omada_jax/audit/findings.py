@@ -27,6 +27,7 @@ _IMPROBABLE, _PROBABLE = 0.1, 0.7
 # Strays that resemble one another still stand out, while they are fewer than this.
 _MOST_NEIGHBOURS = 50
 _PROBES = 6
+_EARLIER = ("file", "action", "suggested", "given")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         lists = {key: getattr(self, key) for key in ("label_suspects", "near_copies", "outliers")}
-        earlier = [each._asdict() for each in self.applied]
+        earlier = [{key: getattr(each, key) for key in _EARLIER} for each in self.applied]
         return {"images": len(self.images), "method": self.method, **lists, "earlier": earlier}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from omada_jax.audit.findings import Audit
-from omada_jax.data.sources.corrections import EXCLUDE, KEEP, RELABEL
+from omada_jax.data.sources.corrections import EXCLUDE, KEEP
 from omada_jax.reports.page import render_template
 from omada_jax.reports.tables import csv_text
 
@@ -40,22 +40,26 @@ def audit_page(audit: Audit) -> str:
 
 
 def audit_csv(audit: Audit) -> str:
-    columns = ("file", "action", "given", "suggested", "score", "finding", "split", "copy_of")
+    columns = (
+        "file",
+        "action",
+        "given",
+        "suggested",
+        "score",
+        "finding",
+        "split",
+        "copy_of",
+        "likely",
+    )
     return csv_text([columns, *([row.get(key) for key in columns] for row in _rows(audit))])
 
 
 def _rows(audit: Audit) -> Iterator[dict[str, Any]]:
-    """No test label is changed unasked: a model's own suggestions would flatter it.
-
-    Nor is anything that an earlier CSV settled, by a correction or by keeping the file as it was.
-    """
-    corrected = {each.file for each in audit.applied}
+    """Only a person changes a label. A copy that an earlier CSV kept is not excluded again."""
     declined = {(each.file, each.suggested) for each in audit.corrections}
     for suspect in audit.label_suspects:
-        file = suspect["file"]
-        is_open = file not in corrected and (file, suspect["suggested"]) not in declined
-        changes = is_open and suspect["likely"] and suspect["split"] != "test"
-        yield suspect | {"finding": "label", "action": RELABEL if changes else KEEP}
+        likely = "yes" if suspect["likely"] else "no"
+        yield suspect | {"finding": "label", "action": KEEP, "likely": likely}
     for group in audit.near_copies:
         # The last stays, which is the test image if there is one.
         for file in dict.fromkeys(group[:-1]):

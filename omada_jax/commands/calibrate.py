@@ -17,7 +17,15 @@ from omada_jax.evaluation.declared import names_of_classes
 from omada_jax.evaluation.readers.files import read_predictions
 from omada_jax.storage import outputs
 
-_PROMISES = ("target_error", "coverage", "per_class", "strict_coverage", "max_miss", "costs")
+_PROMISES = (
+    "target_error",
+    "coverage",
+    "per_class",
+    "strict_coverage",
+    "max_miss",
+    "costs",
+    "class_error",
+)
 _GROUPS_OF_IMAGES = ("group_folders", "group_pattern", "groups_by_class")
 _logger = logging.getLogger(__name__)
 
@@ -118,6 +126,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--groups-by-class", action="store_true", help="a name means another object in each class")
     add = parser.add_argument_group("promises").add_argument
     add("--target-error", type=float, metavar="RATE", help="of accepted answers, at most")
+    add(
+        "--class-error",
+        action="append",
+        metavar="[CLASS=]RATE",
+        help="of the accepted answers that name a class; may be repeated",
+    )
     add("--risk", type=float, metavar="CHANCE", help="that a promise fails (default: 0.1)")
     add("--max-miss", action="append", metavar="CLASS=RATE", help="of one class; may be repeated")
     add("--coverage", type=float, metavar="SHARE", help="of sets that hold the true class")

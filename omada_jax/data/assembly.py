@@ -141,7 +141,9 @@ def assemble(
         dataset = Dataset(
             source.name, train, validation, test, source.class_names, preprocessing, warnings
         )
-        dataset = dataclasses.replace(dataset, corrections=source.corrections)
+        dataset = dataclasses.replace(
+            dataset, corrections=source.corrections, disputed=source.disputed
+        )
     return Findings(dataset, problems, counts, shapes, preprocessing)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from omada_jax.data.cache import chunks
 from omada_jax.data.images.lazy import LazyImages
 from omada_jax.data.images.preprocessing import Preprocessing
-from omada_jax.data.source import Correction
+from omada_jax.data.source import Correction, Disputed
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,6 +72,7 @@ class Dataset:
     preprocessing: Preprocessing
     warnings: tuple[str, ...] = ()
     corrections: Sequence[Correction] = ()
+    disputed: Sequence[Disputed] = ()
 
     def __repr__(self) -> str:
         return (

@@ -70,12 +70,23 @@ class Part:
 
 
 class Correction(NamedTuple):
-    """A row of `data.corrections`, or a file in `data.exclude`. `given` is the source's label."""
+    """A row of `data.corrections`, or a file in `data.exclude`. `given` is the source's label.
+
+    `score` is the audit's, for a label that it doubted.
+    """
 
     file: str
     action: str
     suggested: str = ""
     given: str = ""
+    score: float | None = None
+
+
+class Disputed(NamedTuple):
+    """Images that were excluded for their labels, and the names of those left in their split."""
+
+    images: Part
+    beside: Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -87,6 +98,7 @@ class Source:
     class_names: tuple[str, ...]
     problems: Sequence[Problem] = ()
     corrections: Sequence[Correction] = ()
+    disputed: Sequence[Disputed] = ()
 
     def names(self, split: str) -> Sequence[str]:
         """The files' names, or for arrays such as train[7]."""

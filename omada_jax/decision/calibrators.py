@@ -48,7 +48,11 @@ class Calibrator(NamedTuple):
 def log_probabilities(predictions: Predictions) -> np.ndarray:
     """What calibrators take. A probability of zero becomes one too small to matter."""
     values = predictions.log_pooled()
-    return values if np.isfinite(values.min()) else np.nan_to_num(values, neginf=-IMPOSSIBLE_NLL)
+    return (
+        values
+        if np.isfinite(values.min(initial=0))
+        else np.nan_to_num(values, neginf=-IMPOSSIBLE_NLL)
+    )
 
 
 def _none(log_probs: np.ndarray, labels: np.ndarray) -> Calibrator:

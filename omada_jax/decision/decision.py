@@ -21,6 +21,8 @@ from omada_jax.storage import outputs
 from omada_jax.storage.formats import check_format
 
 FORMAT, FORMAT_VERSION = "omada-jax decision", 1
+# A reader of version 1 would pass over thresholds by class, and accept too much.
+_VERSION_BY_CLASS = 2
 FILE = "decision.json"
 WHO_WRITES = " `omada calibrate` writes one."
 ACTIONS = ("accept", "review", "unfamiliar")
@@ -82,6 +84,7 @@ class Decision:
     absent_classes: tuple[str, ...] = ()
     reference_checksum: str | None = None
     fills_sets: bool = False
+    accept_class_from: Mapping[int, float | None] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         title = f"Decision: {len(self.class_names)} classes, calibrator {self.calibrator.kind}"
@@ -170,14 +173,19 @@ class Decision:
         accepted &= is_clear | ~is_empty
         if self.needs_single_set:
             accepted &= (sets.sum(axis=1) == 1) & sets[rows, labels]
-        least = np.inf if self.accept_from is None else self.accept_from
-        accepted &= probabilities[rows, labels] >= least
+        # None becomes NaN, which accepts nothing.
+        least = np.array([self._own_thresholds, [self.accept_from] * classes], float).max(axis=0)
+        accepted &= probabilities[rows, labels] >= least[labels]
         sets[rows, labels] |= accepted & is_empty & self.fills_sets
 
         unfamiliar = np.zeros(len(rows), bool)
         if familiarity is not None and self.familiar_from is not None:
             unfamiliar = familiarity < self.familiar_from
         return Answers(probabilities, labels, accepted & ~unfamiliar, sets, unfamiliar, familiarity)
+
+    @property
+    def _own_thresholds(self) -> list[float | None]:
+        return [self.accept_class_from.get(n, 0.0) for n in range(len(self.class_names))]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         outputs.write_text(Path(path).expanduser(), self.to_json())
@@ -202,6 +210,11 @@ class Decision:
             "reference_checksum": self.reference_checksum,
             "fills_sets": self.fills_sets,
         }
+        if self.accept_class_from:
+            fields |= {
+                "format_version": _VERSION_BY_CLASS,
+                "accept_class_from": self._own_thresholds,
+            }
         lines = (
             f'  "{key}": {json.dumps(value, allow_nan=False)}' for key, value in fields.items()
         )
@@ -213,7 +226,7 @@ class Decision:
             fields = json.loads(text)
             if not isinstance(fields, dict) or fields.get("format") != FORMAT:
                 raise UserError(f"{source} is not a decision.{WHO_WRITES}")
-            check_format(fields["format_version"], FORMAT_VERSION, source)
+            check_format(fields["format_version"], _VERSION_BY_CLASS, source)
             return _decision_of(fields)
         except UserError:
             raise
@@ -241,6 +254,11 @@ def _decision_of(fields: dict[str, Any]) -> Decision:
     if len(flags) != size:
         raise ValueError(f"flag_from does not fit {size} classes")
 
+    is_by_class = fields["format_version"] == _VERSION_BY_CLASS
+    by_class = dict(enumerate(fields["accept_class_from"] if is_by_class else ()))
+    if is_by_class and len(by_class) != size:
+        raise ValueError(f"accept_class_from does not fit {size} classes")
+
     def numbers(name: str, value: Any, *shapes: tuple[int, ...]) -> Any:
         array = np.array(value, np.float64)
         if array.shape not in shapes or not np.isfinite(array).all():
@@ -267,6 +285,10 @@ def _decision_of(fields: dict[str, Any]) -> Decision:
         tuple(map(str, fields.get("absent_classes", ()))),
         fields.get("reference_checksum"),
         bool(fields.get("fills_sets")),
+        {
+            n: None if t is None else numbers("accept_class_from", t, ())
+            for n, t in by_class.items()
+        },
     )
 
 

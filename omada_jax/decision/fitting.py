@@ -44,6 +44,7 @@ def calibrate(
     costs: Any = None,
     calibrator: str = "auto",
     groups: ArrayLike | None = None,
+    class_error: MissRates | float | None = None,
 ) -> Decision:
     """Fits a decision to predictions for labelled rows that the model did not train on.
 
@@ -62,6 +63,7 @@ def calibrate(
         max_miss=max_miss,
         costs=costs,
         calibrator=calibrator,
+        class_error=class_error,
     )
     return fit_and_warn(held_out, request)
 
@@ -105,18 +107,27 @@ def fit(
         flag_from,
         set_from,
         accept_from=0.0 if all(promise.made for promise in misses) else None,
-        needs_single_set=set_from is not None and request.target_error is None,
+        needs_single_set=set_from is not None
+        and request.target_error is None
+        and not request.class_error,
         familiar_from=least,
         usual=usual,
         absent_classes=tuple(request.class_names[number] for number in absent),
         fills_sets=True,
     )
-    promises = [*misses, *coverages]
-    if request.target_error is not None:
+
+    def before_threshold() -> Answers:
         open_to_all = dataclasses.replace(decision, accept_from=0.0)
-        threshold, promise = _threshold(
-            open_to_all.on_calibrated(probabilities, familiarity), labels, groups, request
-        )
+        return open_to_all.on_calibrated(probabilities, familiarity)
+
+    promises = [*misses, *coverages]
+    if request.class_error:
+        thresholds, by_answer = _class_thresholds(before_threshold(), labels, groups, request)
+        decision = dataclasses.replace(decision, accept_class_from=thresholds)
+        promises = [*by_answer, *promises]
+    if request.target_error is not None:
+        promise = _promise("error", request.target_error, request.risk, groups)
+        threshold, promise = _threshold(before_threshold(), labels, groups, promise)
         promises.insert(0, promise)
         if decision.accept_from is not None:
             decision = dataclasses.replace(decision, accept_from=threshold)
@@ -141,7 +152,9 @@ def threshold_alone(
         request.class_names, plain, usual={"confident": Usual.of(confidence, groups)}
     )
     answers = decision.on_calibrated(confidence[:, None], None)
-    least, promise = _threshold(answers, 1 - correct, group_numbers(groups, len(correct)), request)
+    groups = group_numbers(groups, len(correct))
+    promise = _promise("error", target_error, request.risk, groups)
+    least, promise = _threshold(answers, 1 - correct, groups, promise)
     return dataclasses.replace(decision, accept_from=least, promises=(promise,))
 
 
@@ -160,15 +173,27 @@ def _promise(
     )
 
 
-def _threshold(
+def _class_thresholds(
     answers: Answers, labels: np.ndarray, groups: np.ndarray, request: Request
+) -> tuple[dict[int, float | None], list[Promise]]:
+    thresholds, promises = {}, []
+    for number, rate in sorted(request.class_error.items()):
+        own, name = answers.labels == number, request.class_names[number]
+        promise = _promise("class_error", rate, request.risk, groups[own], name)
+        among = dataclasses.replace(answers, accepted=answers.accepted & own)
+        thresholds[number], promise = _threshold(among, labels, groups, promise)
+        promises.append(promise)
+    return thresholds, promises
+
+
+def _threshold(
+    answers: Answers, labels: np.ndarray, groups: np.ndarray, promise: Promise
 ) -> tuple[float | None, Promise]:
     """Among the rows that no other rule turns away."""
-    assert request.target_error is not None
+    assert promise.risk is not None
     rows = answers.accepted
     given = (answers.confidence[rows], (answers.labels == labels)[rows])
-    rate, risk = request.target_error, _RISK_SPENT * request.risk
-    promise = _promise("error", rate, request.risk, groups)
+    rate, risk = promise.bound, _RISK_SPENT * promise.risk
     threshold_at = functools.partial(bounds.error_threshold, *given, risk=risk, groups=groups[rows])
     if (threshold := threshold_at(rate)) is not None:
         return threshold, promise

@@ -11,6 +11,7 @@ from omada_jax.decision.decision import Answers, Decision
 from omada_jax.decision.fitting import costs_paid
 from omada_jax.decision.promises import Promise
 from omada_jax.evaluation.grouped_rows import effective_rows, group_numbers
+from omada_jax.evaluation.metrics import errors_by_answer
 
 _CHANCE = 0.025
 
@@ -26,6 +27,9 @@ def judge(
         "answered": float(answers.accepted.mean()),
         "error": float(wrong.mean()) if len(wrong) else None,
         "set_size": float(answers.sets.sum(axis=1).mean()),
+        "by_answer": errors_by_answer(
+            answers.labels[answers.accepted], wrong, len(decision.class_names)
+        ),
     }
     if answers.familiarity is not None:
         test["unfamiliar"] = float(answers.unfamiliar.mean())
@@ -60,11 +64,12 @@ def _outcome(
 
     rows, rate = np.ones(len(labels), bool), promise.bound
     if promise.of_class is not None:
-        rows = labels == decision.class_names.index(promise.of_class)
+        about = answers.labels if promise.kind == "class_error" else labels
+        rows = about == decision.class_names.index(promise.of_class)
     if promise.kind == "coverage":
         failed, rate = ~answers.sets[np.arange(len(labels)), labels][rows], 1 - promise.bound
     else:
-        rows = answers.accepted if promise.kind == "error" else rows
+        rows = rows if promise.kind == "miss" else rows & answers.accepted
         failed = (answers.accepted & (answers.labels != labels))[rows]
     if not (promise.made and len(failed)):
         return None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from omada_jax.evaluation.declared import listed
 
-Kind = Literal["error", "miss", "coverage", "cost"]
+Kind = Literal["error", "miss", "coverage", "cost", "class_error"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Promise:
       bound: The most errors, misses or cost a row, or the least coverage.
       risk: The chance that it does not hold. None if it holds on average.
       rows: The held-out rows that it rests on. A group of rows counts once, here and below.
-      of_class: The one true class that it is about.
+      of_class: The one true class that it is about, or for `class_error` the one answer.
       rows_needed: About how many such rows it would take, if it is not made and more would help.
       rows_fewest, rows_most: Its likely range, if it depends on an error rate that was estimated.
       best_bound: The best that these rows can promise instead.
@@ -53,6 +53,8 @@ class Promise:
         share, name = self.share, repr(self.of_class)
         if self.kind == "error":
             return f"at most {share} of accepted answers are wrong"
+        if self.kind == "class_error":
+            return f"at most {share} of the accepted answers {name} are wrong"
         if self.kind == "miss":
             return f"at most {share} of the true {name} are accepted as another class"
         if self.kind == "cost":
@@ -66,14 +68,15 @@ class Promise:
         if self.rows_in_groups:
             groups = f"{self.rows:,} group{'s' * (self.rows != 1)}"
             labels = f"{self.rows_in_groups:,} held-out labels in {groups}"
-        labels += " of that class" * (self.of_class is not None)
+        if self.of_class is not None:
+            labels += " with that answer" if self.kind == "class_error" else " of that class"
         if self.made:
             return f"Promised from {labels}, {self.assurance}: {self.claim}."
         if self.rows_needed:
             why = f"{labels} are too few, and it would take {self._labels_needed}"
         else:
             why = f"among {labels}, even confident answers are wrong too often for more to help"
-        instead = "Every answer goes to review."
+        instead = f"Every {'such ' * (self.kind == 'class_error')}answer goes to review."
         if self.kind == "coverage":
             instead = f"Every set holds {'every' if self.of_class is None else 'that'} class."
         if self.best_bound:

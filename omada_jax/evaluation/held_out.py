@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from omada_jax.data import Dataset, Split
 from omada_jax.data.quality.checks import image_hashes
 from omada_jax.data.quality.copies import Copies, merged
+from omada_jax.evaluation.grouped_rows import count_groups
 from omada_jax.evaluation.predictions import Predictions
 
 
@@ -32,6 +34,9 @@ class HeldOut:
       leaked: Whether a copy of it, or an image of its group, trained the model that predicted it.
       cross_fitted: Whether these images did train the final model, and each prediction comes from
         another fit that left its image out.
+      relabelled: How many rows have their source's label again, in place of a corrected one.
+      excluded: Further rows, for images that were kept from training because a model doubted their
+        labels. Their groups are numbered as `objects` are.
     """
 
     predictions: Predictions
@@ -41,6 +46,8 @@ class HeldOut:
     origins: np.ndarray
     leaked: np.ndarray
     cross_fitted: bool = False
+    relabelled: int = 0
+    excluded: Predictions | None = None
 
     @classmethod
     def of(
@@ -82,25 +89,52 @@ class HeldOut:
         return typical[np.sort(np.unique(self.copies[typical], return_index=True)[1])]
 
     @property
-    def groups_for_promises(self) -> np.ndarray:
-        """A number for each of `rows_for_promises`. A bound counts the rows of one number once."""
-        together = self.copies if self.groups is None else merged(self.copies, self.groups)
-        return together[self.rows_for_promises]
+    def objects(self) -> np.ndarray:
+        """A number from 0 for each row, which its copies and its group share."""
+        return merged(self.copies, *([] if self.groups is None else [self.groups]))
+
+    @functools.cached_property
+    def every_row(self) -> Predictions:
+        """With the `excluded` rows last, and with groups if any object has several rows."""
+        own, more, objects = self.predictions, self.excluded, self.objects
+        if more is not None:
+            assert more.groups is not None
+            logits = np.concatenate([own.logits, more.logits], axis=1)
+            soft, labels = own.soft_labels, more.require_labels()
+            soft = None if soft is None else np.concatenate([soft, np.eye(own.classes)[labels]])
+            own = Predictions(logits, np.append(own.require_labels(), labels), soft_labels=soft)
+            objects = np.append(objects, more.groups)
+        return own.grouped(objects if len(np.unique(objects)) < len(objects) else None)
+
+    @property
+    def calibration_set(self) -> Predictions:
+        """`rows_for_promises` and then the `excluded` rows, each with one label and its group."""
+        everyone = self.every_row
+        rows = np.append(self.rows_for_promises, np.arange(len(self.ids), everyone.rows))
+        taken = everyone.take(rows)
+        taken.labels, taken.soft_labels = everyone.drawn_labels()[rows], None
+        return taken
 
     @property
     def class_shares(self) -> np.ndarray:
         """The mix of classes that a promise from these rows is about."""
-        labels = self.predictions.drawn_labels()[self.rows_for_promises]
+        labels = self.calibration_set.require_labels()
         return np.bincount(labels, minlength=self.predictions.classes) / max(len(labels), 1)
 
     def summary(self) -> dict[str, object]:
-        """The `held_out` section of a run's metrics."""
-        rows = self.rows_for_promises
-        right = self.predictions.pooled().argmax(axis=1) == self.predictions.drawn_labels()
-        accuracy = float(right[rows].mean()) if len(rows) else None
-        summary = {"n": len(rows), "accuracy": accuracy, "class_shares": self.class_shares.tolist()}
-        groups = len(np.unique(self.groups_for_promises))
-        return summary | ({"groups": groups} if groups < len(rows) else {})
+        """The `held_out` section of a run's metrics. In its accuracy, all images weigh alike."""
+        used = self.calibration_set
+        accuracy = (
+            float(np.mean(used.pooled().argmax(axis=1) == used.labels)) if used.rows else None
+        )
+        groups = count_groups(used.groups, used.rows)
+        counts = {
+            "groups": groups * (groups < used.rows),
+            "relabelled": self.relabelled,
+            "excluded": self.excluded and self.excluded.rows,
+        }
+        summary = {"n": used.rows, "accuracy": accuracy, "class_shares": self.class_shares.tolist()}
+        return summary | {name: count for name, count in counts.items() if count}
 
 
 def ids_of(split: Split) -> np.ndarray:

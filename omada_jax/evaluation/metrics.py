@@ -1,5 +1,9 @@
 """Every metric of one labelled set."""
 
+from typing import Any
+
+import numpy as np
+
 from omada_jax.evaluation.calibration import CalibrationErrors
 from omada_jax.evaluation.outcomes import Outcomes, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
@@ -38,3 +42,9 @@ def measure_outcomes(outcomes: Outcomes, bins: int) -> dict[str, float]:
         "sparsification_error": aurc - float(ideal_risk_curve(outcomes.correct).mean()),
         "aurc": aurc,
     }
+
+
+def errors_by_answer(answers: np.ndarray, wrong: np.ndarray, classes: int) -> list[dict[str, Any]]:
+    """For each class, how many answers named it, and the share of those that are wrong."""
+    counts, errors = (np.bincount(answers, w, classes).tolist() for w in (None, wrong))
+    return [{"n": n, "error": e / n if n else None} for n, e in zip(counts, errors, strict=True)]

@@ -11,6 +11,8 @@ from omada_jax.decision.fitting import threshold_alone
 from omada_jax.decision.judging import judge, untested
 from omada_jax.decision.request import checked_rate
 from omada_jax.errors import UserError
+from omada_jax.evaluation.declared import names_of_classes
+from omada_jax.evaluation.metrics import errors_by_answer
 from omada_jax.evaluation.outcomes import Outcomes, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
 
@@ -25,6 +27,16 @@ class LatentWording(NamedTuple):
         "Along a path, one class should turn into another through images that still look real."
     )
     samples: str = "Images like these are added to the classifier's training batches."
+
+
+class AnswerRow(NamedTuple):
+    """How often the model gives one answer and is wrong, and the same among accepted answers."""
+
+    name: str
+    n: int
+    error: float | None
+    accepted: int | None
+    accepted_error: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +114,22 @@ class ReportInputs:
             test.confidence, called=f"the test {self.noun}", groups=self.test.groups
         )
         wrong = (test.predicted != self.test.drawn_labels()).astype(int)
-        return judge(decision, replace(answers, shift=shift), wrong, self.test.groups)
+        entry = judge(decision, replace(answers, shift=shift), wrong, self.test.groups)
+        taken = answers.accepted  # That decision has one class, which stands for every answer.
+        by_answer = errors_by_answer(test.predicted[taken], wrong[taken], self.test.classes)
+        return entry | {"test": entry["test"] | {"by_answer": by_answer}}
+
+    @cached_property
+    def answer_rows(self) -> list[AnswerRow]:
+        """A row for each class, in the classes' order."""
+        outcomes, classes = self.outcomes, self.test.classes
+        given = errors_by_answer(outcomes.predicted, 1 - outcomes.correct, classes)
+        accepted = (self.decision["test"] or {}).get("by_answer") or [{}] * classes
+        names = names_of_classes(self.class_names, classes)
+        return [
+            AnswerRow(name, own["n"], own["error"], taken.get("n"), taken.get("error"))
+            for name, own, taken in zip(names, given, accepted, strict=True)
+        ]
 
 
 def check_target_error(target_error: float) -> None:

@@ -93,6 +93,7 @@ def _context(inputs: ReportInputs) -> dict[str, Any]:
         "risk": risk_figure(inputs.scaled_outcomes, inputs.target_error, point),
         "ood": None if inputs.ood is None else ood_figure(test, inputs.ood),
         "classes": sorted(classes, key=lambda row: 2 if row.accuracy is None else row.accuracy),
+        "answers": sorted(inputs.answer_rows, key=lambda row: -row.n * (row.error or 0)),
         "mistakes": _mistakes(inputs),
         "curves": _curves(inputs.history, "epoch", _CLASSIFIER_CURVES),
         "generator_curves": _curves(inputs.generator_history, "step", _GENERATOR_CURVES),

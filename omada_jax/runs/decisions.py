@@ -38,6 +38,7 @@ def request_of(settings: Settings, class_names: Sequence[str]) -> Request:
             strict_coverage=own.strict_coverage,
             max_miss=own.max_miss,
             costs=own.costs or None,
+            class_error=own.class_error,
             calibrator=own.calibrator,
             default_error=settings.evaluation.target_error,
         )
@@ -86,13 +87,16 @@ class Decider:
         # A tuned backbone knows its training images better than it will know any other.
         if not self.settings.model.tune_blocks:
             scores[sample] = left_out
+        used = held_out.calibration_set
         decision = fitting.fit(
-            log_probabilities(predictions)[places],
-            predictions.drawn_labels()[places],
+            log_probabilities(used),
+            used.require_labels(),
             request_of(self.settings, self.dataset.class_names),
-            scores[rows],
+            np.append(
+                scores[rows], np.ones(used.rows - len(rows))
+            ),  # Excluded images are familiar.
             scores[~np.isnan(scores)],
-            held_out.groups_for_promises,
+            used.groups,
         )
         return decision, reference
 
@@ -110,8 +114,7 @@ class Decider:
             metrics["test_without_copies"] = measure(unseen, self.settings.evaluation.bins)
         scores = reference.score(self.describe(self.dataset.test.images))[rows]
         answers = decision.answer(unseen, scores, called="the test images")
-        groups = None if self.dataset.test.groups is None else self.dataset.test.groups[rows]
-        metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows], groups)
+        metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows], unseen.groups)
         if ood is not None and decision.familiar_from is not None:
             foreign = reference.score(self.describe(ood)) < decision.familiar_from
             metrics["decision"]["ood_unfamiliar"] = float(foreign.mean())

@@ -62,7 +62,7 @@ def write(
     _forget_other_evaluation(plan)
     decisions.write(workdir, decision, reference)
     for name, made in predictions.items():
-        labels = {"labels": made.labels, "soft_labels": made.soft_labels}
+        labels = {"labels": made.labels, "soft_labels": made.soft_labels, "groups": made.groups}
         arrays = {"logits": made.logits.astype(np.float32)} | {
             k: v for k, v in labels.items() if v is not None
         }
@@ -101,6 +101,9 @@ def write(
         bins=settings.bins,
         latent_wording=plan.representation.latent_space.wording,
     )
+    metrics["by_answer"] = [
+        {"class": r.name, "n": r.n, "error": r.error} for r in inputs.answer_rows
+    ]
     metrics["verdict"] = [finding._asdict() for finding in verdict(inputs)]
     files.write_bytes(workdir / "report.html", reports.render_report(inputs).encode())
     # Times stand apart, so that two equal runs have equal metrics.json files.

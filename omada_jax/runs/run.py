@@ -74,7 +74,7 @@ class Run:
             ) from error
         return Predictions(
             arrays["logits"], arrays.get("labels"), soft_labels=arrays.get("soft_labels")
-        )
+        ).grouped(arrays.get("groups"))
 
     def classifier(
         self, checkpoint: Literal["best", "last"] | None = None, decides: bool = False

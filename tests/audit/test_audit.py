@@ -40,6 +40,8 @@ def test_planted_faults_are_listed_and_corrected(tmp_path, capsys):
     assert "=&lt;b&gt;.png" in page and page.count("<img") > 10
 
     table = tmp_path / "run/audit.csv"
+    assert b"relabel" not in table.read_bytes()
+    table.write_bytes(table.read_bytes().replace(b",keep,", b",relabel,", 1))
     config = photo_config(source=photos, data__corrections=table)
     again = omada_jax.train(config, tmp_path / "again")
     assert "test_without_copies" in run.metrics and "test_without_copies" not in again.metrics
@@ -50,8 +52,11 @@ def test_planted_faults_are_listed_and_corrected(tmp_path, capsys):
         for n, c in zip(s.names, s.labels, strict=True)
     }
     assert dataset.class_names[labels[first["file"]]] == "red"
+    assert (
+        again.metrics["held_out"]["relabelled"] == 1 and again.metrics["held_out"]["accuracy"] < 1
+    )
 
-    table.write_bytes(edited := table.read_bytes().replace(b"relabel", b"keep"))
+    table.write_bytes(edited := table.read_bytes().replace(b"exclude", b"keep"))
     assert main(["audit", str(run.workdir)]) == 0
     assert table.read_bytes() == edited and table.with_name("audit-2.csv").exists()
     assert {path: path.read_bytes() for path in photos.rglob("*.png")} == before

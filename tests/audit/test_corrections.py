@@ -18,6 +18,12 @@ from omada_jax.data.sources import readers
 from tests.support import photo_config, write_photos
 
 
+def accepting(table, file):
+    """What a person does who agrees with the suggestion for one file."""
+    assert f"{file},keep," in table
+    return table.replace(f"{file},keep,", f"{file},relabel,", 1)
+
+
 def labels_of(source, as_released=False, **settings):
     read = readers.read(resolve({"source": source, **settings}), as_released)
     part = read.parts["train"]
@@ -83,12 +89,12 @@ def test_corrections_add_up_over_three_audits(write, tmp_path):
     for file in ("ash/1.png", "ash/2.png", "ash/3.png"):
         suspect = {"file": file, "split": "train", "suggested": "elm", "likely": True}
         audit = Audit([suspect], [], [], "", "", None, {}, source.corrections)
-        (tmp_path / "fix.csv").write_text(audit_csv(audit))
+        (tmp_path / "fix.csv").write_text(accepting(audit_csv(audit), file))
         found, source = labels_of("set", corrections="fix.csv")
         assert found == (wanted := wanted | {file: "elm"})
 
 
-def test_an_audit_overturns_nothing_that_was_settled(write, tmp_path):
+def test_an_audit_changes_no_label_by_itself(write, tmp_path):
     rows = ["ash/1.png,relabel,elm", "ash/2.png,keep,elm"]
     write("ash/1.png", "ash/2.png", "ash/3.png", fixes="\n".join(["file,action,suggested", *rows]))
     before, source = labels_of("set", corrections="fix.csv")
@@ -98,7 +104,7 @@ def test_an_audit_overturns_nothing_that_was_settled(write, tmp_path):
     ]
     audit = Audit(suspects, [], [], "", "", None, {}, source.corrections)
     (tmp_path / "next.csv").write_text(audit_csv(audit))
-    assert labels_of("set", corrections="next.csv")[0] == before | {"ash/3.png": "elm"}
+    assert labels_of("set", corrections="next.csv")[0] == before
 
 
 @pytest.mark.slow

@@ -5,20 +5,20 @@ import dataclasses
 import fnmatch
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from omada_jax.data.labels import clean_name
-from omada_jax.data.source import Correction, Part, Problem, Source
+from omada_jax.data.source import Correction, Disputed, Part, Problem, Source
 from omada_jax.data.tables import sheets
 from omada_jax.data.tables.image_paths import name_key
 from omada_jax.data.tables.table_labels import LABEL_TITLES
 from omada_jax.errors import UserError, unknown_choice
 from omada_jax.settings import DataSettings
 from omada_jax.storage import tables
-from omada_jax.storage.cells import class_numbers
+from omada_jax.storage.cells import class_numbers, is_number, number_in
 
 KEEP, EXCLUDE, RELABEL = "keep", "exclude", "relabel"
 _LEFT_OUT = -1
@@ -54,8 +54,14 @@ def edited(source: Source, config: DataSettings, as_released: bool = False) -> S
         else:
             unmatched.append(pattern)
     image_named = _finder(list(given), str if as_released else name_key)
+    # A list in `data.exclude` may spell its classes loosely too.
+    spelt = class_numbers([row.suggested for row in rows], source.class_names).tolist()
+    rows = [
+        r._replace(suggested=source.class_names[n]) if r.suggested and n >= 0 else r
+        for r, n in zip(rows, spelt, strict=True)
+    ]
     rows = [r._replace(file=(f := image_named(r.file)), given=given.get(f, "")) for r in rows]
-    applied, disputed = _one_for_each_file(rows)
+    applied, twice = _one_for_each_file(rows)
     unmatched += [name for name in applied if name not in given]
 
     changes = {
@@ -73,9 +79,9 @@ def edited(source: Source, config: DataSettings, as_released: bool = False) -> S
         summary = f"In data.exclude or data.corrections, these match no image ({len(unmatched):,}):"
         remedy = f"They change nothing. Images have names such as {next(iter(given))}."
         problems.append(Problem("warning", "no_match", summary, remedy, unmatched))
-    if disputed:
+    if twice:
         summary = "data.corrections gives these files two classes, and the first is used:"
-        problems.append(Problem("warning", "disputed", summary, "Remove one row.", disputed))
+        problems.append(Problem("warning", "disputed", summary, "Remove one row.", twice))
 
     parts = {split: _changed(part, names[split], changes) for split, part in source.parts.items()}
     parts = {split: part for split, part in parts.items() if len(part.labels)}
@@ -83,7 +89,28 @@ def edited(source: Source, config: DataSettings, as_released: bool = False) -> S
         raise UserError("data.exclude leaves no training images.\nGive narrower patterns.")
     corrections = (*applied.values(), *(row for row in rows if row.action == KEEP))
     after = dataclasses.replace(source, parts=parts, problems=problems, corrections=corrections)
-    return _without_emptied_classes(source, after)
+    after = _without_emptied_classes(source, after)
+    return dataclasses.replace(after, disputed=tuple(_disputed(source, after, applied)))
+
+
+def _disputed(before: Source, after: Source, applied: dict[str, Correction]) -> Iterator[Disputed]:
+    """The images that were left out by a row that suggests another class for them."""
+    number_of = {name: number for number, name in enumerate(after.class_names)}
+    labels = {
+        name: number_of[row.given]
+        for name, row in applied.items()
+        if row.action == EXCLUDE and len({row.given, row.suggested} & number_of.keys()) == 2
+    }
+    for split, kept in after.parts.items():
+        names = before.names(split)
+        if rows := [row for row, name in enumerate(names) if name in labels]:
+            own = [names[row] for row in rows]
+            taken = before.parts[split].take(np.array(rows))
+            groups = (
+                None if taken.groups is None else np.where(taken.groups == "", own, taken.groups)
+            )
+            part = Part(taken.images, np.array([labels[name] for name in own]), own, groups=groups)
+            yield Disputed(part, kept.names or ())
 
 
 def patterns_of(exclude: str) -> list[str]:
@@ -121,7 +148,9 @@ def _finder(names: Sequence[str], key: Callable[[str], str]) -> Callable[[str], 
 
 def _one_for_each_file(rows: Sequence[Correction]) -> tuple[dict[str, Correction], list[str]]:
     """Leaving a file out wins, and then its first new class. Also lists files that have two."""
-    chosen = {row.file: row for row in rows if row.action == EXCLUDE}
+    # Of several rows that exclude a file, one that doubts its label is remembered.
+    excluding = (row for row in rows if row.action == EXCLUDE)
+    chosen = {row.file: row for row in sorted(excluding, key=lambda row: bool(row.suggested))}
     disputed = []
     for row in (row for row in rows if row.action == RELABEL):
         first = chosen.setdefault(row.file, row)
@@ -155,6 +184,7 @@ def _corrections(
     else:
         actions = [RELABEL if cell else KEEP for cell in labels]
     numbers = class_numbers(labels, class_names or ()).tolist()
+    scores = [""] * len(labels) if (at := sheet.find(["score"])) is None else sheet.column(at)
     rows = []
     for row, name in enumerate(sheet.column(column)):
         if (word := actions[row].lower() or KEEP) not in (KEEP, EXCLUDE, RELABEL):
@@ -164,7 +194,8 @@ def _corrections(
         elif word == RELABEL and numbers[row] < 0:
             raise unknown_choice(f"class ({sheet.line(row)})", labels[row], class_names or ())
         suggested = class_names[numbers[row]] if class_names and numbers[row] >= 0 else labels[row]
-        rows.append(Correction(name, word, suggested))
+        score = number_in(scores[row]) if suggested and is_number(scores[row]) else None
+        rows.append(Correction(name, word, suggested, score=score))
     return rows
 
 

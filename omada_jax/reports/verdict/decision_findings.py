@@ -14,9 +14,12 @@ def decision_findings(decision: _Entry, noun: str) -> list[Finding]:
     """`decision` is as in `metrics.json`. `noun` is what its test rows are."""
     entries, findings = decision["promises"], []
     by_class = [e for e in entries if e["kind"] == "coverage" and e["of_class"] is not None]
+    by_answer = [e for e in entries if e["kind"] == "class_error"]
     for entry in entries:
-        if entry not in by_class:
+        if entry not in by_class and entry not in by_answer:
             findings.append(_of_promise(entry, decision, noun))
+    if by_answer:
+        findings.append(_of_errors_by_answer(by_answer, decision, noun))
     if by_class:
         findings.append(_of_sets_by_class(by_class, decision))
     if absent := decision.get("absent_classes"):
@@ -79,6 +82,36 @@ def _of_promise(entry: _Entry, decision: _Entry, noun: str) -> Finding:
     if not test:
         seen = f"No other {noun} are left to test it on: give validation data too."
     return Finding(topic, answer, f"{promise.text} {seen}".strip(), tone)
+
+
+def _of_errors_by_answer(entries: list[_Entry], decision: _Entry, noun: str) -> Finding:
+    def figures(entry: _Entry) -> str:
+        promise, outcome = Promise.from_dict(entry), entry["test"]
+        if not promise.made:
+            best = (
+                f"; {percent(promise.best_bound)} could be promised" if promise.best_bound else ""
+            )
+            why = "too few labels" if promise.rows_needed else "wrong too often"
+            return f"{promise.of_class!r} ({why} for {promise.share}{best})"
+        seen = f"{percent(outcome['measured'])} of {outcome['n']:,}" if outcome else "not tested"
+        return f"{promise.of_class!r} ({promise.share} promised; {seen})"
+
+    made, unmade = ([e for e in entries if e["made"] == wanted] for wanted in (True, False))
+    made.sort(key=lambda e: (not e["test"]["broken"], e["test"]["kept"]) if e["test"] else (2, 2))
+    status, tone = _status(made[0]["test"] if made else None)
+    answer, detail = "None can be promised", []
+    if made:
+        answer = f"Promised for {len(made):,} of {len(entries):,}; the promise was {status}"
+        detail.append(
+            f"Each is promised {Promise.from_dict(made[0]).assurance}. Wrong among the accepted "
+            f"test answers: {listing(list(map(figures, made)))}."
+        )
+    if unmade:
+        detail.append(f"These answers always go to review: {listing(list(map(figures, unmade)))}.")
+        tone = "bad" if tone == "bad" else "caution"
+    if test := decision["test"]:
+        detail.append(f"In all, {percent(test['answered'])} of the test {noun} are accepted.")
+    return Finding("An error rate for each answer", answer, " ".join(detail), tone)
 
 
 def _of_sets_by_class(entries: list[_Entry], decision: _Entry) -> Finding:

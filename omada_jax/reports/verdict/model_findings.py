@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
 
 import numpy as np
 from scipy import special
@@ -10,7 +9,7 @@ from scipy import special
 from omada_jax.reports.inputs import ReportInputs
 from omada_jax.reports.tables import class_rows
 from omada_jax.reports.verdict.decision_findings import decision_findings, listing
-from omada_jax.reports.verdict.findings import Finding, percent
+from omada_jax.reports.verdict.findings import Finding, Tone, percent
 
 __all__ = ["Finding", "verdict"]
 
@@ -22,15 +21,19 @@ _FAR_FROM_PRIOR = 2.0
 _FAILING_GAP, _FEWEST_TO_FAIL = 0.15, 3
 # On rows that all move one way, a test finds differences that are too small to matter.
 _NO_SCALING, _NO_CHANGE_IN_NLL, _NO_CHANGE_IN_ECE = 0.01, 0.001, 0.001
+# A model adds little if it still makes this share of the mistakes of one constant answer.
+_MOST_MISTAKES_LEFT = 2 / 3
 
 
 def verdict(inputs: ReportInputs) -> list[Finding]:
     """One finding for each question that the inputs can answer."""
-    findings = [_accuracy(inputs)]
+    findings = [*_dominant_class(inputs), _accuracy(inputs)]
     if inputs.metrics.get("test_copies"):
         findings.append(_copies(inputs))
     findings += [*_failing_classes(inputs), _calibration(inputs), _temperature(inputs)]
     findings += decision_findings(inputs.decision, inputs.noun)
+    if inputs.metrics.get("held_out", {}).keys() & {"relabelled", "excluded"}:
+        findings.append(_corrections(inputs.metrics["held_out"]))
     if inputs.metrics.get("ood"):
         findings.append(_out_of_distribution(inputs))
     if inputs.metrics.get("shift"):
@@ -40,6 +43,52 @@ def verdict(inputs: ReportInputs) -> list[Finding]:
     if inputs.metrics.get("omada_set"):
         findings.append(_omada_set(inputs))
     return findings
+
+
+def _dominant(inputs: ReportInputs) -> int | None:
+    """A class that is most of the test set, and at least twice as common as any other."""
+    counts = np.bincount(inputs.outcomes.labels, minlength=2)
+    second, first = np.sort(counts)[-2:]
+    return int(counts.argmax()) if first > counts.sum() / 2 and first >= 2 * second > 0 else None
+
+
+def _dominant_class(inputs: ReportInputs) -> list[Finding]:
+    """Accuracy then says little, and what matters is how far each answer can be trusted."""
+    if (number := _dominant(inputs)) is None:
+        return []
+    rows, outcomes, noun = list(inputs.answer_rows), inputs.outcomes, inputs.noun
+    own, is_other = rows.pop(number), outcomes.labels != number
+    hidden, name = int((outcomes.predicted[is_other] == number).sum()), repr(own.name)
+    answer = f"The answer {name} is never given"
+    if own.error is not None:
+        answer = f"The answer {name} is wrong {percent(own.error)} of the time"
+    detail = (
+        f"{name} is {percent(1 - is_other.mean())} of the test {noun}, so accuracy says little of "
+        f"the other classes. Of their {is_other.sum():,} {noun}, {hidden:,} are answered {name}."
+    )
+    if own.accepted_error is not None:
+        detail += f" Of the accepted answers {name}, {percent(own.accepted_error)} are wrong."
+    if given := sorted((row for row in rows if row.n), key=lambda row: -(row.error or 0)):
+        figures = [f"{row.name!r} {percent(row.error or 0)} of {row.n:,}" for row in given]
+        detail += f" Wrong among the other answers: {listing(figures)}."
+    if never := [repr(row.name) for row in rows if not row.n]:
+        detail += f" Never answered: {listing(never)}."
+    if not any(promise["kind"] == "class_error" for promise in inputs.decision["promises"]):
+        detail += " For a promise about each answer, set decision.class_error or --class-error."
+    is_weak = any((row.error or 0) > inputs.target_error for row in (own, *rows))
+    tone: Tone = "bad" if hidden > is_other.sum() / 2 else "caution" if is_weak else "plain"
+    return [Finding("Errors by answer", answer, detail, tone)]
+
+
+def _corrections(held_out: Mapping[str, int]) -> Finding:
+    counts = [f"{held_out[key]:,} {key}" for key in ("relabelled", "excluded") if key in held_out]
+    detail = (
+        f"The model learnt from your corrections. In its calibration set, {' and '.join(counts)} "
+        "images keep their earlier labels, because correcting only the images that a model gets "
+        "wrong hides its mistakes. For a promise about checked labels, check a random sample, and "
+        "give it to `omada calibrate --data`."
+    )
+    return Finding("Corrections", "The promises rest on the earlier labels", detail)
 
 
 def _accuracy(inputs: ReportInputs) -> Finding:
@@ -53,8 +102,13 @@ def _accuracy(inputs: ReportInputs) -> Finding:
     if interval and interval[0] < interval[1]:
         detail += f"; the 95% interval is {interval[0]:.1%} to {interval[1]:.1%}"
     detail += f". Always answering the commonest class would score {majority:.1%}."
-    tone: Literal["plain", "bad"] = "plain" if test["accuracy"] > majority else "bad"
-    return Finding("Accuracy", f"Right {percent(test['accuracy'])} of the time", detail, tone)
+    answer = f"Right {percent(test['accuracy'])} of the time"
+    tone: Tone = "plain" if test["accuracy"] > majority else "bad"
+    adds_little = 1 - test["accuracy"] > _MOST_MISTAKES_LEFT * (1 - majority)
+    if adds_little and (number := _dominant(inputs)) is not None:
+        how, tone = ("no", "bad") if tone == "bad" else ("little", "caution")
+        answer += f", {how} better than always answering {inputs.answer_rows[number].name!r}"
+    return Finding("Accuracy", answer, detail, tone)
 
 
 def _calibration(inputs: ReportInputs) -> Finding:

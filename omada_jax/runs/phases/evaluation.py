@@ -13,7 +13,7 @@ from omada_jax import reports, shift
 from omada_jax.data import Split
 from omada_jax.data.quality.copies import Copies
 from omada_jax.evaluation import Predictions, measure, summarise
-from omada_jax.runs import decisions, results
+from omada_jax.runs import corrected_images, decisions, results
 from omada_jax.runs.estimates.stopwatch import timed
 from omada_jax.runs.phases.phase import Phase, Prepared, Trial
 from omada_jax.runtime import devices, loop
@@ -39,18 +39,26 @@ def _make(plan: Plan, prepared: Prepared) -> None:
 
     def on(split: Split, which: str = used, one_pass: bool = False) -> Predictions:
         logits = trained.logits(which, split.images, one_pass)
-        return Predictions(logits, split.labels, soft_labels=split.soft_labels)
+        return Predictions(logits, split.labels, soft_labels=split.soft_labels).grouped(
+            split.groups
+        )
+
+    def logits_of(images: Any) -> np.ndarray:
+        return trained.logits(used, representation.of(images))
 
     def on_corrupted(images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-        return measure(Predictions(trained.logits(used, representation.of(images)), labels), bins)
+        return measure(Predictions(logits_of(images), labels), bins)
 
     copies = Copies.of(plan.dataset, config.data.cache_dir)
     held_out = plan.learner.held_out(plan, trained, copies)
-    predictions = {"test": on(dataset.test), "validation": held_out.predictions}
+    held_out = corrected_images.as_labelled(
+        held_out, plan.dataset, logits_of, config.data.cache_dir
+    )
+    predictions = {"test": on(dataset.test), "validation": held_out.every_row}
     ood = None if plan.ood_images is None else representation.of(plan.ood_images)
     if ood is not None:
         predictions["ood"] = Predictions(trained.logits(used, ood))
-    given = (predictions["test"], held_out.predictions, predictions.get("ood"))
+    given = (predictions["test"], held_out.every_row, predictions.get("ood"))
     metrics = summarise(*given, bins, config.evaluation.bootstrap)
     metrics |= trained.metrics | {"held_out": held_out.summary()}
     metrics["checkpoints"] = {"used": used, "best_epochs": trained.best_epochs}
