@@ -46,6 +46,7 @@ class DataSettings(Section):
     path_column: str = ""  # These are for tables. Empty goes by the titles.
     label_column: str = ""
     group_column: str = ""
+    find_shots: bool = False  # Hold out together the images that show one object.
     soft_labels: bool = False
     image_dir: str = ""
     sheet: str = ""

@@ -9,11 +9,14 @@ from etils import epath
 
 from omada_jax.bundle import writing
 from omada_jax.bundle.reading import open_classifier
+from omada_jax.classifier.descriptors import feature_groups
 from omada_jax.data.loading import load_labelled
 from omada_jax.data.quality.checks import pixel_hashes
+from omada_jax.data.quality.shots import groups_of
 from omada_jax.decision import Answers, Decision
 from omada_jax.decision.request import asked_of, make_request
 from omada_jax.errors import UserError
+from omada_jax.evaluation.grouped_rows import count_groups
 from omada_jax.storage import files
 
 _logger = logging.getLogger(__name__)
@@ -36,7 +39,9 @@ def recalibrate(
     if former and not set(asked) - {"risk", "calibrator"}:
         asked = {**asked_of(former), **asked}
     request = make_request(names, **asked)
-    given = load_labelled({**data_keys, "source": source}, classifier.preprocessing, names)
+    # Shots are searched for where a new run would: in photos for a backbone.
+    keys = {"find_shots": bool(feature_groups(classifier.model)), **data_keys, "source": source}
+    given = load_labelled(keys, classifier.preprocessing, names)
 
     hashes = pixel_hashes(given.images)
     seen = classifier.reference.seen if classifier.reference else np.zeros(0, np.uint64)
@@ -51,8 +56,9 @@ def recalibrate(
         _logger.warning("%s images are left out, as training images or as copies.", left_out)
 
     soft = None if given.soft_labels is None else given.soft_labels[rows]
-    groups = None if given.groups is None else given.groups[rows]
-    if groups is None and former and any(promise.rows_in_groups for promise in former.promises):
+    groups = None if (every := groups_of([given])) is None else every[rows]
+    is_ungrouped = given.groups is None and count_groups(groups, len(rows)) == len(rows)
+    if is_ungrouped and former and any(promise.rows_in_groups for promise in former.promises):
         _logger.warning(
             "This model's earlier images came in groups, and these are given none. If several show "
             "one object, the promises will be too hopeful: add --group-folders, --group-pattern "

@@ -21,6 +21,7 @@ from omada_jax.decision.familiarity import Reference
 from omada_jax.decision.request import Request
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions, measure
+from omada_jax.evaluation.grouped_rows import group_numbers
 from omada_jax.evaluation.temperature import fit_temperature
 from omada_jax.networks.pretrained import FROZEN
 from omada_jax.runtime import devices
@@ -140,12 +141,14 @@ class Classifier:
         logits, described = self._logits_and_descriptors(images)
         held_out = Predictions(logits, labels, soft_labels=soft_labels).grouped(groups)
         self.temperature = fit_temperature(held_out).temperature
+        objects = group_numbers(held_out.groups, held_out.rows)
         if self.reference is None:
-            self.reference, scores = familiarity.fit(described, feature_groups(self.model))
+            sizes = feature_groups(self.model)
+            self.reference, scores = familiarity.fit(described, sizes, objects=objects)
         else:
-            self.reference, scores = self.reference.extended(described)
+            self.reference, scores = self.reference.extended(described, objects=objects)
         given = (log_probabilities(held_out), held_out.drawn_labels())
-        self.decision = fitting.fit(*given, request, scores, scores, held_out.groups)
+        self.decision = fitting.fit(*given, request, scores, scores, objects, objects)
         return self.decision.answer(held_out, scores)
 
     def _logits_and_descriptors(self, images: Images) -> tuple[np.ndarray, np.ndarray]:

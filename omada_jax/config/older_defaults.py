@@ -21,7 +21,7 @@ _CHANGED = {
 }
 # The release that cropped photos, and handed `recommended` over without being asked.
 _FIRST_WITH_PHOTOS = "0.3.0"
-_CHANGED_FOR_PHOTOS = {"data.resize": ("backbone", "stretch")}
+_CHANGED_FOR_PHOTOS = {"data.resize": ("backbone", "stretch"), "data.find_shots": (False, True)}
 
 
 def _release_of(record: Mapping[str, Any]) -> str | None:

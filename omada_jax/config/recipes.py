@@ -113,7 +113,7 @@ def photo_config(choices: str, source: str = "") -> ConfigDict:
             "model.backbone, or use --config=small to train that network from nothing."
         )
     config, method = _chosen(chosen, default_net="small"), find_method(chosen.method)
-    config.data.update(source=source, resize="stretch")
+    config.data.update(source=source, resize="stretch", find_shots=True)
     config.model.backbone = "facebook/dinov2-small"
     config.ensemble.dropout_rate = 0.2
     config.recommended.update(cutmix_share=0.0, noise_share=0.0)

@@ -17,7 +17,7 @@ from omada_jax.data.images.depth import Depth
 from omada_jax.data.images.lazy import LazyImages, Pixels
 from omada_jax.data.images.preprocessing import Preprocessing, conform, conform_lazily, parse_colour
 from omada_jax.data.limits import MAX_HELD_SIDE, MAX_SIDE
-from omada_jax.data.quality import checks
+from omada_jax.data.quality import checks, shots
 from omada_jax.data.quality.copies import find_copies
 from omada_jax.data.quality.masks import mask_problems
 from omada_jax.data.source import SPLITS, Problem, Source
@@ -96,7 +96,11 @@ def assemble(
         else checks.image_hashes(np.asarray(part.images))
         for split, part in source.parts.items()
     }
-    together = None if as_before else copies["train"]
+    objects = None
+    if config.find_shots:
+        objects, crowds = shots.in_source(source, images, hashes, copies, config.cache_dir)
+        problems += crowds
+    together = None if as_before else (objects if objects and not by_position else copies)["train"]
     chosen = choose_rows(source, hashes["train"], together, config, None if by_position else ids)
 
     def of_splits(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -120,6 +124,7 @@ def assemble(
     problems += (
         checks.group_leaks(groups, config.group_column or key) if (key := key_of(config)) else ()
     )
+    problems += shots.leaks(of_splits(objects), of_splits(copies), names) if objects else ()
     problems += checks.conflicts(source, copies)
 
     dataset = None
@@ -134,6 +139,7 @@ def assemble(
                 groups[split],
                 names[split].tolist(),
                 ids[part][rows],
+                objects[part][rows] if objects else None,
             )
             for split, (part, rows) in chosen.items()
         )

@@ -26,6 +26,8 @@ class Split:
       origins: Each image's name in `data.exclude`: its file's, or such as train[7].
       ids: 64 bits for each image that depend on its content alone, and not on its name, its label
         or the preprocessing. None for a split that was put together by hand.
+      shots: Numbers that the shots of one object and their copies share, across the splits, if
+        `data.find_shots` is set.
     """
 
     images: Any
@@ -36,6 +38,7 @@ class Split:
     groups: np.ndarray | None = None
     origins: Sequence[str] | None = None
     ids: np.ndarray | None = None
+    shots: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", np.asarray(self.labels, np.int32))
@@ -58,6 +61,12 @@ class Split:
         if self.soft_labels is not None:
             digest.update(self.soft_labels.astype("<f4").tobytes())
         return digest.hexdigest()
+
+
+def joined(splits: Sequence[Any], field: str) -> np.ndarray | None:
+    """One field of several splits, if they all have it."""
+    parts = [getattr(split, field) for split in splits]
+    return None if any(part is None for part in parts) else np.concatenate(parts)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from omada_jax.data.config import resolve
 from omada_jax.data.dataset import Dataset, Split
 from omada_jax.data.images.lazy import LazyImages
 from omada_jax.data.images.preprocessing import Preprocessing
+from omada_jax.data.quality import shots
 from omada_jax.data.source import SPLITS, Source, array_source
 from omada_jax.data.sources import readers, tfds_source
 from omada_jax.errors import UserError, unknown_choice
@@ -134,7 +135,10 @@ def load_labelled(
         soft = np.concatenate(shares) @ (numbers[:, None] == np.arange(len(class_names)))
     named = [part.groups for part in source.parts.values() if part.groups is not None]
     groups = np.concatenate(named) if named else None
-    return Split(LazyImages.joined(parts), numbers[labels], soft_labels=soft, groups=groups)
+    split = Split(LazyImages.joined(parts), numbers[labels], soft_labels=soft, groups=groups)
+    if not settings.find_shots:
+        return split
+    return dataclasses.replace(split, shots=shots.in_splits([split], settings.cache_dir))
 
 
 def _split_like(source: Source, dataset: Dataset) -> Source:

@@ -15,11 +15,12 @@ REMEDY = f"To make the decision anew, delete the run's {FILE} and run its comman
 MOST_POINTS = 4096
 # The distance is the mean over the nearest in each of this many parts, so no one point decides it.
 _PARTS = 5
-_ROWS_AT_ONCE, _SAME, _FAR = 1024, 1e-5, 1e9
+_ROWS_AT_ONCE, _SAME = 1024, 1e-5
 # The share of its own kind that a model turns away: on average, and at worst with few images.
 _TURNED_AWAY, _AT_WORST, _RISK = 0.0125, 0.03, 0.02
 # Added to the variance in each direction of standardised statistics, before they are whitened.
 _SHRINKAGE = 1.0
+_ARRAYS = ("groups", "centre", "whitening", "points", "seen")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,6 +31,8 @@ class Reference:
       groups: The sizes of a backbone's groups of features, each of which gets unit length.
       centre, whitening: What takes pixel statistics into that space, if there are no groups.
       seen: The hashes of all the images that trained the model.
+      objects: A number from 0 for the object of each point that was just added, or else -1. It
+        serves to set the threshold, and is not stored.
     """
 
     groups: np.ndarray
@@ -38,17 +41,15 @@ class Reference:
     points: np.ndarray
     seen: np.ndarray
     parts: int = _PARTS
+    objects: np.ndarray | None = None
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {
-            field.name: np.asarray(getattr(self, field.name)) for field in dataclasses.fields(self)
-        }
+        return {name: np.asarray(getattr(self, name)) for name in (*_ARRAYS, "parts")}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Reference":
-        *fields, parts = (field.name for field in dataclasses.fields(cls))
-        values: dict[str, Any] = {name: arrays[name] for name in fields}
-        return cls(**values, parts=int(arrays[parts]))
+        values: dict[str, Any] = {name: arrays[name] for name in _ARRAYS}
+        return cls(**values, parts=int(arrays["parts"]))
 
     def score(self, described: np.ndarray) -> np.ndarray:
         starts = range(0, len(described), _ROWS_AT_ONCE)
@@ -59,26 +60,46 @@ class Reference:
         """As `score`, where `xp` is NumPy or `jax.numpy`."""
         return self._familiarity(self._distances(self._placed(described, xp), xp))
 
+    def score_as_new(self, described: np.ndarray, objects: np.ndarray) -> np.ndarray:
+        """As `score`, without the points of each image's own object, which a new object lacks."""
+        assert self.objects is not None
+        scores = []
+        for start in range(0, len(described), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            distances = self._distances(self._placed(described[part], np), np)
+            is_own = objects[part, None] == self.objects[: distances.shape[1]]
+            # An object that fills a part is as far from it as from the farthest point.
+            farthest = distances.max(axis=1, keepdims=True)
+            scores.append(self._familiarity(np.where(is_own, farthest, distances)))
+        return np.concatenate(scores).astype(np.float64)
+
     def extended(
-        self, described: np.ndarray, rows: np.ndarray | None = None
+        self,
+        described: np.ndarray,
+        rows: np.ndarray | None = None,
+        objects: np.ndarray | None = None,
     ) -> tuple["Reference", np.ndarray]:
-        """With a sample of these images or `rows` added, and each one's score without itself."""
+        """With a sample of these images or `rows` added, and each one's `score_as_new`.
+
+        `objects` has a number from 0 for each image. Without it, each image is its own object.
+        """
         rows = np.arange(len(described)) if rows is None else rows
+        objects = np.arange(len(described)) if objects is None else objects
         # An image that was added before would be its own nearest neighbour.
         old = np.flatnonzero(~self._stand_for(described, rows))
         if len(old) > (room := max(MOST_POINTS // 2, MOST_POINTS - len(rows))):
             old = np.random.default_rng(0).permutation(old)[:room]
         new = np.random.default_rng(0).permutation(len(rows))[: MOST_POINTS - len(old)]
         added = self._placed(described[rows[new]], np).astype(np.float16)
-        larger = dataclasses.replace(self, points=np.concatenate([added, self.points[old]]))
-        place, scores = np.full(len(rows), -1), []
-        place[new] = np.arange(len(new))
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            distances = larger._distances(larger._placed(described[rows[part]], np), np)
-            distances[place[part, None] == np.arange(distances.shape[1])] = _FAR
-            scores.append(larger._familiarity(distances))
-        return larger, np.concatenate(scores).astype(np.float64)
+        larger = dataclasses.replace(
+            self,
+            points=np.concatenate([added, self.points[old]]),
+            objects=np.concatenate([objects[rows[new]], np.full(len(old), -1)]),
+        )
+        parts = np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE))
+        return larger, np.concatenate(
+            [larger.score_as_new(described[p], objects[p]) for p in parts]
+        )
 
     def _stand_for(self, described: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Which points are these very images, to within rounding."""
@@ -133,8 +154,9 @@ def fit(
     seen: np.ndarray | None = None,
     rows: np.ndarray | None = None,
     parts: int = _PARTS,
+    objects: np.ndarray | None = None,
 ) -> tuple[Reference, np.ndarray]:
-    """From the descriptors of distinct images. Also gives the score of each without itself."""
+    """From the descriptors of distinct images. Also gives each one's score, as `extended` does."""
     centre, whitening = np.zeros(0, np.float32), np.zeros((0, 0), np.float32)
     if not groups:
         centre, deviations = described.mean(axis=0), described.std(axis=0, dtype=np.float64)
@@ -146,15 +168,15 @@ def fit(
     none = np.zeros((0, described.shape[1]), np.float16)
     seen = np.zeros(0, np.uint64) if seen is None else np.unique(seen)
     return Reference(np.array(groups, np.int64), centre, whitening, none, seen, parts).extended(
-        described, rows
+        described, rows, objects
     )
 
 
-def familiar_from(usual: np.ndarray) -> float:
-    """The threshold, given the scores of images of the model's own kind."""
+def familiar_from(usual: np.ndarray, objects: np.ndarray | None = None) -> float:
+    """The threshold, given the scores of images of the model's own kind. An object counts once."""
     floors = (
-        bounds.floor_on_average(usual, _TURNED_AWAY),
-        bounds.floor_at_risk(usual, _AT_WORST, _RISK),
+        bounds.floor_on_average(usual, _TURNED_AWAY, objects),
+        bounds.floor_at_risk(usual, _AT_WORST, _RISK, objects),
     )
     if None in floors:  # Too few to place it among them, so it goes a little below them all.
         return float(usual.min() * (usual.min() / np.median(usual)) ** 0.25)

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from omada_jax.data import Dataset, Split
+from omada_jax.data.dataset import joined
 from omada_jax.data.quality.checks import image_hashes
 from omada_jax.data.quality.copies import Copies, merged
+from omada_jax.data.quality.shots import groups_of
 from omada_jax.evaluation.grouped_rows import count_groups
 from omada_jax.evaluation.predictions import Predictions
 
@@ -59,9 +61,10 @@ class HeldOut:
     ) -> "HeldOut":
         """From logits for the images of these splits, one split after the other."""
         ids = np.concatenate([ids_of(split) for split in splits])
-        labels, soft_labels, groups, own_copies = (
-            joined(splits, field) for field in ("labels", "soft_labels", "groups", "copies")
+        labels, soft_labels, own_copies = (
+            joined(splits, field) for field in ("labels", "soft_labels", "copies")
         )
+        groups = groups_of(splits)
         copies = next(each for each in (copies, own_copies, ids) if each is not None)
         predictions = Predictions(logits, labels, soft_labels=soft_labels)
         origins = np.full(len(ids), LabelOrigin.RANDOM)
@@ -78,8 +81,8 @@ class HeldOut:
             return cls.of(logits, [dataset.train, dataset.validation], both, cross_fitted=True)
         held_out = cls.of(logits, [dataset.validation], validation)
         leaked = np.isin(validation, train)
-        if held_out.groups is not None and dataset.train.groups is not None:
-            leaked |= np.isin(held_out.groups, dataset.train.groups)
+        if (groups := groups_of([dataset.train, dataset.validation])) is not None:
+            leaked |= np.isin(groups[len(train) :], groups[: len(train)])
         return dataclasses.replace(held_out, leaked=leaked)
 
     @property
@@ -140,9 +143,3 @@ class HeldOut:
 def ids_of(split: Split) -> np.ndarray:
     """A split that was put together by hand has none, and goes by its pixels."""
     return image_hashes(split.images) if split.ids is None else split.ids
-
-
-def joined(splits: Sequence[Split], field: str) -> np.ndarray | None:
-    """One field of several splits, if they all have it."""
-    parts = [getattr(split, field) for split in splits]
-    return None if any(part is None for part in parts) else np.concatenate(parts)

@@ -11,7 +11,9 @@ from omada_jax.classifier.descriptors import feature_groups
 from omada_jax.classifier.model import Model
 from omada_jax.data import Dataset
 from omada_jax.data.images.lazy import LazyImages
-from omada_jax.data.quality.copies import Copies
+from omada_jax.data.quality.copies import Copies, merged
+from omada_jax.data.quality.shots import groups_of
+from omada_jax.data.source import SPLITS
 from omada_jax.decision import Decision, familiarity, fitting, stored
 from omada_jax.decision.calibrators import CALIBRATORS, SHARED_BY_CLASSES, log_probabilities
 from omada_jax.decision.familiarity import MOST_POINTS, Reference
@@ -74,8 +76,12 @@ class Decider:
         names = ("train", "validation")[: 1 + all_train]
         ids = [getattr(self.dataset, name).ids for name in names]
         seen = [*(copies.hashes[name] for name in names), *(i for i in ids if i is not None)]
+        objects = self._objects(SPLITS[:2])
         reference, left_out = familiarity.fit(
-            self._described(sample), feature_groups(self.model), np.concatenate(seen)
+            self._described(sample),
+            feature_groups(self.model),
+            np.concatenate(seen),
+            objects=objects[sample],
         )
 
         places = held_out.rows_for_promises
@@ -83,7 +89,7 @@ class Decider:
         others, scores = np.setdiff1d(rows, sample), np.full(len(groups), np.nan)
         for start in range(0, len(others), MOST_POINTS):
             part = others[start : start + MOST_POINTS]
-            scores[part] = reference.score(self._described(part))
+            scores[part] = reference.score_as_new(self._described(part), objects[part])
         # A tuned backbone knows its training images better than it will know any other.
         if not self.settings.model.tune_blocks:
             scores[sample] = left_out
@@ -97,15 +103,17 @@ class Decider:
             ),  # Excluded images are familiar.
             scores[~np.isnan(scores)],
             used.groups,
+            objects[~np.isnan(scores)],
         )
         return decision, reference
 
     def metrics(
         self, decision: Decision, reference: Reference, test: Predictions, ood: Any
     ) -> dict[str, Any]:
-        """Test images that have copies elsewhere would flatter the promises, and are left out."""
+        """Test images of an object that another split shows would flatter the promises."""
         metrics: dict[str, Any] = {}
-        rows = np.flatnonzero(~self.copies.of_test_elsewhere)
+        elsewhere, objects = np.split(self._objects(SPLITS), [-test.rows])
+        rows = np.flatnonzero(~np.isin(objects, elsewhere))
         if len(rows) < test.rows:
             metrics["test_copies"] = test.rows - len(rows)
         rows = rows if len(rows) else np.arange(test.rows)
@@ -113,12 +121,19 @@ class Decider:
         if unseen.rows < test.rows:
             metrics["test_without_copies"] = measure(unseen, self.settings.evaluation.bins)
         scores = reference.score(self.describe(self.dataset.test.images))[rows]
-        answers = decision.answer(unseen, scores, called="the test images")
-        metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows], unseen.groups)
+        groups = objects[rows]
+        answers = decision.answer(unseen.grouped(groups), scores, called="the test images")
+        metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows], groups)
         if ood is not None and decision.familiar_from is not None:
             foreign = reference.score(self.describe(ood)) < decision.familiar_from
             metrics["decision"]["ood_unfamiliar"] = float(foreign.mean())
         return metrics
+
+    def _objects(self, names: Sequence[str]) -> np.ndarray:
+        """For these splits in turn, numbers that an object's images and their copies share."""
+        copies = np.concatenate([self.copies.groups[name] for name in names])
+        groups = groups_of([getattr(self.dataset, name) for name in names])
+        return copies if groups is None else merged(copies, groups)
 
     def _described(self, rows: np.ndarray) -> np.ndarray:
         """For rising rows of the training and validation images together."""

@@ -12,12 +12,13 @@ import numpy as np
 
 from omada_jax.data import Dataset, Split
 from omada_jax.data.config import resolve
+from omada_jax.data.dataset import joined
 from omada_jax.data.images.lazy import LazyImages
 from omada_jax.data.loading import examine
 from omada_jax.data.quality.checks import pixel_hashes
 from omada_jax.data.quality.copies import merged
 from omada_jax.errors import UserError
-from omada_jax.evaluation.held_out import ids_of, joined
+from omada_jax.evaluation.held_out import ids_of
 from omada_jax.runs import splits
 from omada_jax.runs.starting_weights import KEY, Start
 from omada_jax.settings import DataSettings
@@ -59,7 +60,7 @@ def without(dataset: Dataset, seen: np.ndarray, cache_dir: str = "") -> Dataset:
     ids = np.concatenate([ids_of(split) for split in everyone])
     if not (is_seen := np.isin(ids, seen)).any():
         return dataset
-    links = (joined(everyone, field) for field in ("copies", "groups"))
+    links = (joined(everyone, field) for field in ("copies", "groups", "shots"))
     together = merged(ids, *(link for link in links if link is not None))
     is_new = ~np.isin(together, together[is_seen])
     kept = np.split(is_new, np.cumsum([len(split) for split in everyone])[:-1])

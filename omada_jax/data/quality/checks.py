@@ -124,8 +124,8 @@ def leaks(
     """Images that two splits share, given each split's hashes, names and numbers of copies."""
     remedy = "Copies can flatter the results. Keep each image in one split only."
     for first, second in itertools.combinations(SPLITS, 2):
-        same = _shared(hashes[first], hashes[second], NO_IMAGE)
-        near = _shared(copies[first], copies[second]) if copies else {}
+        same = shared_rows(hashes[first], hashes[second], NO_IMAGE)
+        near = shared_rows(copies[first], copies[second]) if copies else {}
         near = {row: other for row, other in near.items() if row not in same}
         for kind, found, sign, what in (
             ("duplicates", same, "=", "images"),
@@ -167,7 +167,7 @@ def conflicts(source: Source, copies: Mapping[str, np.ndarray]) -> Iterator[Prob
         yield Problem("warning", "conflicting_labels", summary, remedy, items)
 
 
-def _shared(first: np.ndarray, second: np.ndarray, but: int = -1) -> dict[int, int]:
+def shared_rows(first: np.ndarray, second: np.ndarray, but: int = -1) -> dict[int, int]:
     """For each row of `second` whose value is in `first`, a row there."""
     rows = {value: row for row, value in enumerate(first.tolist()) if value != but}
     return {row: rows[value] for row, value in enumerate(second.tolist()) if value in rows}

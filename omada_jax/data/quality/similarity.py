@@ -7,12 +7,13 @@ neighbours explain. Those rivals keep apart the pictures of a set in which every
 
 import functools
 import itertools
-from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
 from omada_jax.data.images.lazy import Pixels
+from omada_jax.data.quality.alignment import as_picture, turned
+from omada_jax.data.quality.neighbours import Cells
 
 # Smaller images that differ at all may well be different things.
 LEAST_SIDE = 16
@@ -34,7 +35,7 @@ _STRETCHES = [
     for view in ((1.0, zoom, 0.0, 0.0, 0), (zoom, 1.0, 0.0, 0.0, 0))
 ]
 _TURNS = [(1.0, 1.0, 0.0, 0.0, turn) for turn in range(1, 8)]
-_CELL, _ROWS_AT_ONCE, _PAIRS_AT_ONCE = 512, 2048, 128
+_PAIRS_AT_ONCE = 128
 # Rivals come after the nearest few, which may be further copies.
 _NEAREST, _MOST_PASSED_OVER, _RIVALS = 4, 8, 5
 # The most that a pair may leave unexplained, in all and as a share of what the rivals leave.
@@ -56,7 +57,7 @@ def near_pairs(
     thumbnails = np.empty((len(rows), _THUMBNAIL, _THUMBNAIL), np.uint8)
     colours = np.empty((len(rows), 3))
     for number, row in enumerate(rows):
-        small = _picture(images[row]).resize((_THUMBNAIL,) * 2, Image.Resampling.BOX)
+        small = as_picture(images[row]).resize((_THUMBNAIL,) * 2, Image.Resampling.BOX)
         thumbnails[number] = np.asarray(small.convert("L"))
         colours[number] = small.resize((1, 1), Image.Resampling.BOX).getpixel((0, 0))
     views = _CROPS if crops_only else [*_CROPS, *_STRETCHES, *_TURNS]
@@ -71,14 +72,10 @@ def near_pairs(
     return np.unique(np.sort(np.concatenate(found)), axis=0)
 
 
-def _picture(image: np.ndarray) -> Image.Image:
-    return Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
-
-
 def _proposals(thumbnails: np.ndarray, probes: int, views: list[_View]) -> tuple[np.ndarray, ...]:
     """For each pair: an image, one that may be a view of it, that view, and its rivals."""
     count, whole = len(thumbnails), _descriptors(thumbnails, _WHOLE)
-    cells, passed = _Cells(whole, probes), int(np.clip(count // 12, 1, _MOST_PASSED_OVER))
+    cells, passed = Cells(whole, probes), int(np.clip(count // 12, 1, _MOST_PASSED_OVER))
     others, gaps = cells.nearest(whole, max(min(passed + _RIVALS, count - 1), _NEAREST))
     rivals = others[:, passed : min(passed + _RIVALS, count - 1)]
     usual = np.where(rivals.min(axis=1) >= 0, gaps[:, passed + rivals.shape[1] - 1], 0)
@@ -105,14 +102,10 @@ def _descriptors(thumbnails: np.ndarray, view: _View) -> np.ndarray:
         _sampling(_THUMBNAIL, _DESCRIPTOR, np.array([zoom]), np.array([shift]), blur=1.3)[0][0]
         for zoom, shift in zip(view[:2], view[2:4], strict=True)
     )
-    order = _turned(np.arange(_DESCRIPTOR**2).reshape(_DESCRIPTOR, -1), view[4]).ravel()
+    order = turned(np.arange(_DESCRIPTOR**2).reshape(_DESCRIPTOR, -1), view[4]).ravel()
     both = np.kron(rows, columns)[order].T
     parts = np.array_split(thumbnails.reshape(len(thumbnails), -1), -(-len(thumbnails) // 8192))
     return _unit(np.concatenate([part.astype(np.float32) @ both for part in parts]))
-
-
-def _turned(image: np.ndarray, turn: int) -> np.ndarray:
-    return np.rot90(image.T if turn >= 4 else image, turn)
 
 
 def _unit(values: np.ndarray) -> np.ndarray:
@@ -123,65 +116,19 @@ def _unit(values: np.ndarray) -> np.ndarray:
     return flat * (contrast > _LEAST_CONTRAST) / (contrast * flat.shape[1] ** 0.5 + 1e-9)
 
 
-class _Cells:
-    """Points, each in the cell of the nearest among a sample of them."""
-
-    def __init__(self, points: np.ndarray, probes: int):
-        count = len(points) // _CELL if len(points) > 4 * _CELL * probes else 1
-        self._points, self._probes = points, min(probes, count)
-        self._centres = points[np.random.default_rng(0).permutation(len(points))[:count]]
-        self._cell = self._closest(points, 1)[:, 0]
-
-    def nearest(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """For query i, the nearest points but i, or -1, and 1 − their correlations."""
-        others, gaps = np.full((len(queries), count), -1), np.full((len(queries), count), np.inf)
-        for rows, members in self._blocks(queries):
-            products = queries[rows] @ self._points[members].T
-            place = np.minimum(np.searchsorted(members, rows), len(members) - 1)
-            own = np.flatnonzero(members[place] == rows)
-            products[own, place[own]] = -np.inf
-            top = _largest(products, count)
-            both = np.hstack([gaps[rows], 1 - np.take_along_axis(products, top, 1)])
-            kept = np.argsort(both, axis=1, kind="stable")[:, :count]
-            others[rows] = np.take_along_axis(np.hstack([others[rows], members[top]]), kept, 1)
-            gaps[rows] = np.take_along_axis(both, kept, 1)
-        return others, gaps
-
-    def _closest(self, queries: np.ndarray, count: int) -> np.ndarray:
-        parts = np.array_split(queries, -(-len(queries) // _ROWS_AT_ONCE))
-        return np.concatenate([_largest(part @ self._centres.T, count) for part in parts])
-
-    def _blocks(self, queries: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        probed = self._closest(queries, self._probes)
-        for cell in range(len(self._centres)):
-            rows, members = np.nonzero(probed == cell)[0], np.flatnonzero(self._cell == cell)
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                for first in range(0, len(members), 2 * _ROWS_AT_ONCE):
-                    yield rows[start:][:_ROWS_AT_ONCE], members[first:][: 2 * _ROWS_AT_ONCE]
-
-
-def _largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's largest values. For a few, this is faster than partitioning."""
-    rows, found, values = np.arange(len(values)), [], values.copy() if count > 1 else values
-    for _ in range(min(count, values.shape[1]) - 1):
-        found.append(values.argmax(axis=1))
-        values[rows, found[-1]] = -np.inf
-    return np.stack([*found, values.argmax(axis=1)], axis=1)
-
-
 def _are_copies(images: Pixels, cases: np.ndarray, views: np.ndarray) -> np.ndarray:
     """Each case is an image, one that may be a view of it, and the rivals of that one."""
     side = min(_DETAIL, *images.shape[1:3])
 
     @functools.cache
     def grey(row: int) -> np.ndarray:
-        picture = _picture(images[row]).convert("L")
+        picture = as_picture(images[row]).convert("L")
         return np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR), np.float32)
 
     def stacked(rows: np.ndarray) -> np.ndarray:
         return np.stack([grey(row) for row in rows.tolist()])
 
-    first = np.stack(list(map(_turned, stacked(cases[:, 0]), views[:, 4].astype(int))))
+    first = np.stack(list(map(turned, stacked(cases[:, 0]), views[:, 4].astype(int))))
     seen, target, shading = _aligned(first, stacked(cases[:, 1]), views)
     left = 1 - np.einsum("np,np->n", seen, target)
     # Heavy compression moves the shading, which is forgiven where the detail is all but equal.

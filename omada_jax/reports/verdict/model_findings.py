@@ -199,8 +199,8 @@ def _failing_classes(inputs: ReportInputs) -> list[Finding]:
 def _copies(inputs: ReportInputs) -> Finding:
     test, without = inputs.metrics["test"], inputs.metrics.get("test_without_copies")
     detail = (
-        f"{inputs.metrics['test_copies']:,} of {test['n']:,} test {inputs.noun} have a copy among "
-        f"the training or validation {inputs.noun}. "
+        f"{inputs.metrics['test_copies']:,} of {test['n']:,} test {inputs.noun} have a copy or "
+        f"another shot of their object among the training or validation {inputs.noun}. "
     )
     if not without:
         detail += "The figures say nothing of new ones."

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from omada_jax.classifier.model import Predictor
+from omada_jax.data.dataset import joined
 from omada_jax.data.quality.copies import Copies, merged
+from omada_jax.data.quality.shots import groups_of
 from omada_jax.evaluation import Predictions
-from omada_jax.evaluation.held_out import HeldOut, joined
+from omada_jax.evaluation.held_out import HeldOut
 from omada_jax.evaluation.temperature import fit_temperature
 from omada_jax.methods import find_method
 from omada_jax.runs import splits
@@ -43,7 +45,7 @@ class LoopLearner:
     def cross_fit(self, plan: Plan, copies: np.ndarray) -> HeldOut:
         """Each fold's network trains on the training images of the other folds. It resumes."""
         everyone, train = splits.of(plan.dataset), plan.dataset.train
-        groups = joined(everyone, "groups")
+        groups = groups_of(everyone)
         units = copies if groups is None else merged(copies, groups)
         fold_of = np.random.default_rng(0).permutation(units.max() + 1)[units] % FOLDS
         logits = np.zeros((len(copies), plan.dataset.num_classes))

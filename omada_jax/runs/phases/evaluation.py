@@ -12,9 +12,11 @@ import numpy as np
 from omada_jax import reports, shift
 from omada_jax.data import Split
 from omada_jax.data.quality.copies import Copies
+from omada_jax.data.quality.shots import groups_of
 from omada_jax.evaluation import Predictions, measure, summarise
 from omada_jax.runs import corrected_images, decisions, results
 from omada_jax.runs.estimates.stopwatch import timed
+from omada_jax.runs.objects import Objects
 from omada_jax.runs.phases.phase import Phase, Prepared, Trial
 from omada_jax.runtime import devices, loop
 from omada_jax.shift.corruptions import CORRUPTIONS, SEVERITIES, corrupt
@@ -40,7 +42,7 @@ def _make(plan: Plan, prepared: Prepared) -> None:
     def on(split: Split, which: str = used, one_pass: bool = False) -> Predictions:
         logits = trained.logits(which, split.images, one_pass)
         return Predictions(logits, split.labels, soft_labels=split.soft_labels).grouped(
-            split.groups
+            groups_of([split])
         )
 
     def logits_of(images: Any) -> np.ndarray:
@@ -50,7 +52,9 @@ def _make(plan: Plan, prepared: Prepared) -> None:
         return measure(Predictions(logits_of(images), labels), bins)
 
     copies = Copies.of(plan.dataset, config.data.cache_dir)
-    held_out = plan.learner.held_out(plan, trained, copies)
+    objects = Objects.of(plan)
+    cautious = dataclasses.replace(plan, dataset=objects.cautious(plan.dataset))
+    held_out = plan.learner.held_out(cautious, trained, copies)
     held_out = corrected_images.as_labelled(
         held_out, plan.dataset, logits_of, config.data.cache_dir
     )
@@ -60,7 +64,7 @@ def _make(plan: Plan, prepared: Prepared) -> None:
         predictions["ood"] = Predictions(trained.logits(used, ood))
     given = (predictions["test"], held_out.every_row, predictions.get("ood"))
     metrics = summarise(*given, bins, config.evaluation.bootstrap)
-    metrics |= trained.metrics | {"held_out": held_out.summary()}
+    metrics |= trained.metrics | {"held_out": held_out.summary()} | objects.metrics()
     metrics["checkpoints"] = {"used": used, "best_epochs": trained.best_epochs}
     for which in trained.weights:
         is_same = which == used or trained.best_is_last
@@ -75,12 +79,12 @@ def _make(plan: Plan, prepared: Prepared) -> None:
     metrics.update(prepared.metrics)
 
     describe = representation.describer(plan.model, trained.weights[used][0])
-    decider = decisions.Decider(config, plan.model, dataset, describe, copies)
+    decider = decisions.Decider(config, plan.model, objects.cautious(dataset), describe, copies)
     decision, reference = decider.fit(held_out)
     reference = dataclasses.replace(reference, seen=np.union1d(reference.seen, plan.seen_before))
     metrics |= decider.metrics(decision, reference, predictions["test"], ood)
     warnings = [*plan.dataset.warnings, _divergence(trained.history, dataset.num_classes)]
-    warnings += [*metrics["warnings"], metrics["decision"]["shift"]]
+    warnings += [objects.warning(), *metrics["warnings"], metrics["decision"]["shift"]]
     metrics["warnings"] = list(filter(None, warnings))
     prepared.metrics = metrics
     if devices.is_main_host():

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from omada_jax import data
+from omada_jax.classifier import suspected_shots
 from omada_jax.classifier.features import Extractor
 from omada_jax.classifier.kernel_task import Labelled
 from omada_jax.classifier.model import Inputs
+from omada_jax.data.dataset import joined
 from omada_jax.data.images.lazy import LazyImages, Pixels
-from omada_jax.evaluation.held_out import joined
+from omada_jax.data.quality.shots import groups_of
 from omada_jax.networks.backbones import Backbone
 from omada_jax.networks.pretrained import FROZEN
 from omada_jax.runs import splits
@@ -54,7 +56,21 @@ class Features:
     @property
     def labelled(self) -> Labelled:
         """The training images, and then the validation images."""
-        return self.of_splits(2)
+        given, suspicion = self.of_splits(2), self.suspicion
+        return (
+            given._replace(groups=suspicion.groups) if suspicion and suspicion.is_raised else given
+        )
+
+    @functools.cached_property
+    def suspicion(self) -> suspected_shots.Suspicion | None:
+        """Of the `labelled` images, if shots were searched for and no groups were given."""
+        if self.splits[0].shots is None or self.splits[0].groups is not None:
+            return None
+        given, mean, scale = self.of_splits(2), self.standard["mean"], self.standard["scale"]
+        assert given.groups is not None
+        return suspected_shots.examine(
+            lambda rows: (given.features[rows] - mean) / scale, given.labels, given.groups
+        )
 
     def of_splits(self, count: int) -> Labelled:
         """The images of the first `count` splits."""
@@ -62,13 +78,14 @@ class Features:
         labels = np.concatenate([split.labels for split in own])
         if (copies := joined(own, "copies")) is None:
             copies = np.concatenate([split.images.hashes for split in own])
-        soft_labels, groups = joined(own, "soft_labels"), joined(own, "groups")
+        soft_labels, groups = joined(own, "soft_labels"), groups_of(own)
         return Labelled(self._all[: len(labels)], labels, copies, soft_labels, groups)
 
     def stand_in(self) -> "Features":
         """Random features, with which the later phases can be timed."""
         other, size = copy.copy(self), sum(self.sizes)
         vars(other).pop("dataset", None)
+        other.suspicion = None
         shape = (sum(map(len, other.splits)), size)
         other._all = np.random.default_rng(0).standard_normal(shape, np.float32)
         other.standard = {"mean": np.zeros(size, np.float32), "scale": np.ones(size, np.float32)}

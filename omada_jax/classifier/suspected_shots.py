@@ -1,0 +1,109 @@
+"""Whether held-out accuracy rests on near neighbours, which may show the same object or scene.
+
+Pixels cannot match an object that was seen from another side, and features cannot tell it from a
+similar one. So no single pair is trusted. Neighbours are held out together on trial, and if far
+more predictions then fail, the set is taken to repeat its objects.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from omada_jax.classifier import kernel
+from omada_jax.data.quality.copies import connected
+from omada_jax.data.quality.neighbours import Cells
+
+# An image is linked to its nearest, and to those with which it is among each other's nearest few.
+_NEAREST, _PROBES = 5, 4
+_LARGEST, _MOST_OF_A_CLASS = 32, 1 / 3
+_FEWEST_OBJECTS, _LANDMARKS, _ROWS_AT_ONCE = 40, 2048, 2048
+# Distinct objects lose accuracy too without their neighbours. So errors must grow by this factor,
+# and beyond that by this share of the objects and by this many of them.
+_FACTOR, _MORE_SHARE, _MORE_OBJECTS = 2, 0.02, 10
+
+
+class Suspicion(NamedTuple):
+    """The outcome of the trial. Both accuracies are those of a simple head, over the objects.
+
+    Attributes:
+      groups: Numbers that neighbours share, for each image.
+      with_neighbours: The accuracy when groups of these sizes and classes are drawn at random.
+      without_neighbours: The accuracy when these groups are held out together.
+    """
+
+    groups: np.ndarray
+    with_neighbours: float
+    without_neighbours: float
+    is_raised: bool
+
+    def figures(self) -> dict[str, float | bool]:
+        return {
+            "suspected": self.is_raised,
+            "accuracy_with_neighbours": self.with_neighbours,
+            "accuracy_without_neighbours": self.without_neighbours,
+        }
+
+    def warning(self) -> str:
+        return (
+            "Many images seem to show the same objects or scenes: a simple head is right on "
+            f"{self.with_neighbours:.0%} of held-out images, but on {self.without_neighbours:.0%} "
+            "once their closest look-alikes are held out with them. To be safe for new objects, "
+            "the expected accuracy and the promises hold look-alikes out together. Test figures "
+            "are too good if the test images repeat those objects. If you know which images "
+            "belong together, set data.group_folders, data.group_pattern or data.group_column "
+            "(docs/groups.md). If new images will show these same objects, set "
+            "data.find_shots=false."
+        )
+
+
+def examine(
+    standardised: Callable[[slice], np.ndarray], labels: np.ndarray, objects: np.ndarray
+) -> Suspicion | None:
+    """`standardised` gives some rows' features. Rows that share one of `objects` are one point."""
+    _, first, of_row = np.unique(objects, return_index=True, return_inverse=True)
+    if len(first) < _FEWEST_OBJECTS:
+        return None
+    points, labels = _means(standardised, of_row), labels[first]
+    groups = _neighbourhoods(points, labels)
+    # Holding out any part of a small class costs accuracy, so the comparison pays that too.
+    shuffled, draws = np.empty_like(groups), np.random.default_rng(0).random(len(labels))
+    shuffled[np.argsort(labels, kind="stable")] = groups[np.lexsort((draws, labels))]
+    usual, apart = (_errors(points, labels, each) for each in (shuffled, groups))
+    is_raised = apart >= _FACTOR * usual + max(_MORE_SHARE * len(labels), _MORE_OBJECTS)
+    return Suspicion(groups[of_row], 1 - usual / len(labels), 1 - apart / len(labels), is_raised)
+
+
+def _means(standardised: Callable[[slice], np.ndarray], of_row: np.ndarray) -> np.ndarray:
+    points = np.zeros((of_row.max() + 1, standardised(slice(1)).shape[1]), np.float32)
+    for start in range(0, len(of_row), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        own, places = np.unique(of_row[part], return_inverse=True)
+        adding = sparse.csr_array((np.ones(len(places), np.float32), (places, range(len(places)))))
+        points[own] += adding @ standardised(part)
+    points /= np.sqrt(np.einsum("ij,ij->i", points, points))[:, None] + 1e-12
+    return points
+
+
+def _neighbourhoods(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Links go by the features alone, the closest first, until a group would be too large."""
+    others, gaps = Cells(points, _PROBES).nearest(points, _NEAREST)
+    rows = np.arange(len(points))
+    is_mutual = (others[others] == rows[:, None, None]).any(axis=2)
+    first, place = np.nonzero((is_mutual | (np.arange(_NEAREST) == 0)) & (others >= 0))
+    links = np.column_stack([first, others[first, place]])
+    most = np.minimum(_LARGEST, _MOST_OF_A_CLASS * np.bincount(labels)[labels])
+    group, members = rows.copy(), {row: [row] for row in rows.tolist()}
+    for link in links[np.argsort(gaps[first, place], kind="stable")]:
+        one, other = group[link]
+        if one != other and len(members[one]) + len(members[other]) <= most[link].min():
+            group[members[other]] = one
+            members[one] += members.pop(other)
+    return connected(len(rows), np.column_stack([rows, group]))
+
+
+def _errors(points: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> int:
+    given = ([points.__getitem__], labels, np.arange(len(labels)), int(labels.max()) + 1)
+    fit = kernel.fit(*given, min(len(labels), _LANDMARKS), together=groups)
+    return int(np.count_nonzero(fit.held_out.argmax(axis=1) != labels))
