@@ -46,7 +46,6 @@ class DataSettings(Section):
     path_column: str = ""  # These are for tables. Empty goes by the titles.
     label_column: str = ""
     group_column: str = ""
-    find_shots: bool = False  # Hold out together the images that show one object.
     soft_labels: bool = False
     image_dir: str = ""
     sheet: str = ""
@@ -56,6 +55,7 @@ class DataSettings(Section):
     group_folders: str = ""  # class/group or group/class.
     group_pattern: str = ""  # Finds the group in a file's name.
     groups_by_class: bool = False  # Whether a group's name means another object in each class.
+    find_shots: bool = False  # Hold out together the images that show one object.
 
 
 class ShiftSettings(Section):

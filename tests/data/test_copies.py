@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from omada_jax import data
 from omada_jax.data.assembly import assemble
-from omada_jax.data.quality import similarity
+from omada_jax.data.quality import neighbours, similarity
 from omada_jax.data.sources.readers import read
 from omada_jax.data.splits import by_position
 from omada_jax.settings import DataSettings
@@ -27,7 +27,7 @@ def altered(image):
 
 @pytest.mark.parametrize("cell", [512, 16])
 def test_altered_copies_are_paired_and_nothing_else(cell, monkeypatch):
-    monkeypatch.setattr(similarity, "_CELL", cell)
+    monkeypatch.setattr(neighbours, "_CELL", cell)
     originals = scenes(200)
     images = np.concatenate([originals, [altered(image) for image in originals[:40]]])
     pairs = np.sort(similarity.near_pairs(images, np.arange(240), probes=3))
