@@ -18,7 +18,7 @@ from omada_jax.data.quality.neighbours import Cells
 # An image is linked to its nearest, and to those with which it is among each other's nearest few.
 _NEAREST, _PROBES = 5, 4
 _LARGEST, _MOST_OF_A_CLASS = 32, 1 / 3
-_FEWEST_OBJECTS, _LANDMARKS, _ROWS_AT_ONCE = 40, 2048, 2048
+_FEWEST_OBJECTS, _LANDMARKS, _RIDGE, _ROWS_AT_ONCE = 40, 2048, 0.1, 2048
 # Distinct objects lose accuracy too without their neighbours. So errors must grow by this factor,
 # and beyond that by this share of the objects and by this many of them.
 _FACTOR, _MORE_SHARE, _MORE_OBJECTS = 2, 0.02, 10
@@ -104,6 +104,13 @@ def _neighbourhoods(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _errors(points: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> int:
-    given = ([points.__getitem__], labels, np.arange(len(labels)), int(labels.max()) + 1)
-    fit = kernel.fit(*given, min(len(labels), _LANDMARKS), together=groups)
-    return int(np.count_nonzero(fit.held_out.argmax(axis=1) != labels))
+    """Of one kernel ridge regression on all the features, with each group left out."""
+    classes = int(labels.max()) + 1
+    given = (np.eye(classes, dtype=np.float32)[labels] - np.float32(1 / classes), _RIDGE, groups)
+    if len(points) <= _LANDMARKS:
+        _, scores = kernel.exact(points, *given)
+    else:
+        landmarks = np.random.default_rng(0).permutation(len(points))[:_LANDMARKS]
+        rows = np.arange(len(points))
+        _, scores = kernel.with_landmarks(points.__getitem__, rows, points[landmarks], *given)
+    return int(np.count_nonzero(scores.argmax(axis=1) != labels))

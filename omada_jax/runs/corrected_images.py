@@ -13,12 +13,13 @@ import numpy as np
 
 from omada_jax.data import Dataset, Split
 from omada_jax.data.assembly import pixels
+from omada_jax.data.dataset import joined
 from omada_jax.data.images.lazy import LazyImages
 from omada_jax.data.source import Disputed
 from omada_jax.data.sources.corrections import RELABEL
 from omada_jax.evaluation import Predictions
 from omada_jax.evaluation.grouped_rows import group_numbers
-from omada_jax.evaluation.held_out import HeldOut, LabelOrigin, joined
+from omada_jax.evaluation.held_out import HeldOut, LabelOrigin
 from omada_jax.runs import splits
 
 # The audit's score is 1 − the label's probability.
