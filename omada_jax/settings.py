@@ -72,6 +72,14 @@ class ModelSettings(Section):
     tune_blocks: int = 0  # 0 is frozen, and -1 the whole backbone.
 
 
+class TuningSettings(Section):
+    """These apply where `model.tune_blocks` is not 0."""
+
+    head_epochs: int = 0  # Of the head alone, before the blocks train.
+    cache_blocks: bool = False
+    must_win: bool = False
+
+
 class EnsembleSettings(Section):
     kind: str = "none"
     size: int = 5
@@ -232,3 +240,4 @@ class Settings(Section):
     runtime: RuntimeSettings = RuntimeSettings()
     own: OwnSettings = dataclasses.field(default_factory=OwnSettings)
     decision: DecisionSettings = DecisionSettings()
+    tuning: TuningSettings = TuningSettings()

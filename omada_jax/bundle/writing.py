@@ -17,7 +17,6 @@ from omada_jax.bundle import folder, stablehlo
 from omada_jax.bundle.card import model_card
 from omada_jax.bundle.description import OWN, describe_model
 from omada_jax.classifier.trained import Classifier
-from omada_jax.config.defaults import freeze
 from omada_jax.decision import stored
 from omada_jax.errors import UserError
 from omada_jax.methods import fits_head
@@ -100,9 +99,10 @@ def check_export(target: epath.Path, has_network: bool = True) -> None:
 def _training(run: Run) -> dict[str, Any]:
     # Not the whole config, whose paths are nobody else's business.
     dataset = workdir.read_record(run.workdir)["dataset"]
-    epochs = {} if fits_head(freeze(run.config)) else {"epochs": run.config.train.epochs}
+    settings = run.kept_settings
+    epochs = {} if fits_head(settings) else {"epochs": settings.train.epochs}
     return {
-        "method": run.config.method,
+        "method": settings.method,
         "data": dataset["name"],
         "images": dataset["counts"],
         **epochs,

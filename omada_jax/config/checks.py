@@ -51,7 +51,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "model.depth model.width train.weight_decay train.warmup_epochs augment.pad "
         "generator.reconstruction_weight attack.set_size evaluation.bootstrap "
         "runtime.checkpoint_seconds generator.crop attack.teachers generator.prior_weight "
-        "recommended.few_images",
+        "recommended.few_images tuning.head_epochs",
     ),
     (
         "from 0 to 2147483647",

@@ -22,6 +22,12 @@ _CHANGED = {
 # The release that cropped photos, and handed `recommended` over without being asked.
 _FIRST_WITH_PHOTOS = "0.3.0"
 _CHANGED_FOR_PHOTOS = {"data.resize": ("backbone", "stretch"), "data.find_shots": (False, True)}
+_CHANGED_FOR_TUNING = {
+    "augment.standard": (True, False),
+    "tuning.head_epochs": (0, 10),
+    "tuning.cache_blocks": (False, True),
+    "tuning.must_win": (False, True),
+}
 
 
 def _release_of(record: Mapping[str, Any]) -> str | None:
@@ -37,6 +43,8 @@ def _changes(config: ConfigDict) -> tuple[Mapping[str, tuple[Any, Any]], tuple[s
     """The changes to this config's defaults, and the releases that came before them."""
     if config.runtime.needs_accelerator:
         return _CHANGED, _RELEASES
+    if config.model.tune_blocks:
+        return _CHANGED_FOR_PHOTOS | _CHANGED_FOR_TUNING, (_FIRST_WITH_PHOTOS,)
     return _CHANGED_FOR_PHOTOS if config.model.backbone else {}, (_FIRST_WITH_PHOTOS,)
 
 

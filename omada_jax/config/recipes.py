@@ -118,14 +118,16 @@ def photo_config(choices: str, source: str = "") -> ConfigDict:
     config.ensemble.dropout_rate = 0.2
     config.recommended.update(cutmix_share=0.0, noise_share=0.0)
     config.augment.pad = 8
-    # A crop would send every image through a frozen backbone again in each epoch.
+    # A crop would send every image through the frozen blocks again in each epoch.
     is_asked_for = re.search(r"std_aug\s*=", choices) or (method.is_baseline and method.std_aug)
-    config.augment.standard = chosen.std_aug and bool(chosen.tune_blocks or is_asked_for)
+    config.augment.standard = chosen.std_aug and bool(chosen.tune_blocks < 0 or is_asked_for)
     config.train.update(optimiser="adamw", learning_rate=1e-3, weight_decay=0.05, checkpoint="last")
     config.train.update(epochs=20, batch_size=64, schedule="cosine", warmup_epochs=1.0)
     if not trains_on_features(freeze(config)):
         config.train.update(epochs=5, batch_size=16, warmup_epochs=0.5)
         config.evaluation.batch_size = 16
+    if chosen.tune_blocks:
+        config.tuning.update(head_epochs=10, cache_blocks=True, must_win=True)
     config.generator.update(steps=400, hidden=256, learning_rate=1e-3)
     config.attack.update(steps=20, step_size=0.03, samples_per_path=2)
     config.runtime.checkpoint_seconds = 60.0

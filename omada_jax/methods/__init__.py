@@ -165,12 +165,21 @@ def find_method(name: str) -> Method:
 
 def trains_on_features(config: Settings) -> bool:
     """Whether the backbone is frozen and no stage changes pixels, so that it can run just once."""
-    model, augment = config.model, config.augment
-    if not model.backbone or model.tune_blocks or augment.standard or augment.own:
-        return False
-    if augment.warp or augment.noise_share:
-        return False
-    return not find_method(config.method).needs_pixels(config)
+    model = config.model
+    return bool(model.backbone) and not model.tune_blocks and not _changes_pixels(config)
+
+
+def caches_blocks(config: Settings) -> bool:
+    """Whether the blocks before the tuned ones run just once. `init_from` may replace those."""
+    is_asked_for = config.tuning.cache_blocks and config.model.tune_blocks > 0
+    return is_asked_for and not config.model.init_from and not _changes_pixels(config)
+
+
+def _changes_pixels(config: Settings) -> bool:
+    augment = config.augment
+    if augment.standard or augment.own or augment.warp or augment.noise_share:
+        return True
+    return find_method(config.method).needs_pixels(config)
 
 
 def fits_head(config: Settings) -> bool:

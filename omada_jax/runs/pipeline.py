@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from omada_jax._moved import former_names
-from omada_jax.runs import phases, results, workdir
+from omada_jax.runs import frozen_default, phases, results, workdir
 from omada_jax.runs.phases.phase import Prepared
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import devices
@@ -23,23 +23,23 @@ def run(plan: Plan) -> dict[str, Any]:
 
 
 def train(plan: Plan) -> None:
-    """Every phase but the evaluation, and no figures."""
+    """Every phase up to the classifier, and no figures."""
     with plan.claimed():
-        _make(plan, plan.all_phases[:-1], Prepared(draws=False))
+        _make(plan, [*plan.phases, "classifier"], Prepared(draws=False))
 
 
 def is_finished(plan: Plan) -> bool:
     return (
         results.are_written(plan.workdir)
         and not workdir.was_evaluated_otherwise(plan.workdir, plan.record)
-        and workdir.final_weights(plan.workdir, plan.record) is not None
+        and workdir.final_weights(*frozen_default.kept(plan.workdir, plan.record)) is not None
     )
 
 
 def _make(plan: Plan, names: Sequence[str], prepared: Prepared) -> Prepared:
     for name in names:
         with phases.explained(name):
-            phases.PHASES[name].make(plan, prepared)
+            phases.PHASES[name].make(prepared.kept or plan, prepared)
     return prepared
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -127,12 +127,12 @@ class Plan:
         kind = GeneratorTask if self.settings.generator.adversarial else VariationalTask
         return kind(self.settings.generator, dataset.train, dataset.num_classes, dtype)
 
-    def classifier_task(self, **made: Any) -> ClassifierTask:
-        """`made` are the `Ingredients` that earlier phases gave."""
+    def classifier_task(self, heads: Sequence[Any] = (), **made: Any) -> ClassifierTask:
+        """`made` are the `Ingredients` that earlier phases gave. Members start with `heads`."""
         settings, dataset, start = self.settings, self.trained_on, self.parts.weights
         own = self.parts.stage(settings, dataset.num_classes) if settings.augment.own else None
         stages = build_augmentations(Ingredients(settings, dataset, own=own, **made))
-        weights = start.weights_for(self.model, dataset.class_names) if start else []
+        weights = start.weights_for(self.model, dataset.class_names) if start else heads
         given = self.representation.starting_weights(self.model)
         weights = [given | own for own in weights or [{}]] if given else weights
         return ClassifierTask(

@@ -24,10 +24,18 @@ from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports.terminal import summary_table
-from omada_jax.runs import decisions, image_list, seen_images, starting_weights, workdir
+from omada_jax.runs import (
+    decisions,
+    frozen_default,
+    image_list,
+    seen_images,
+    starting_weights,
+    workdir,
+)
 from omada_jax.runs.parts import Parts
 from omada_jax.runs.plan import Plan, plan_on
 from omada_jax.runs.representations.choice import representation_for
+from omada_jax.settings import Settings
 from omada_jax.storage import artefacts, files
 
 
@@ -61,6 +69,11 @@ class Run:
         except UserError as error:
             raise UserError(f"{error}. Run the run's command again to make it anew.") from error
 
+    @property
+    def kept_settings(self) -> Settings:
+        """Those of its classifier: the frozen default's, if fine-tuning did not beat that."""
+        return freeze(with_defaults(frozen_default.kept(self.workdir, self._record)[1]["config"]))
+
     def predictions(self, split: Literal["test", "validation", "ood"] = "test") -> Predictions:
         """Each member's stored logits, without the temperature."""
         stored = {path.stem: path for path in sorted(self.workdir.glob("predictions/*.npz"))}
@@ -84,12 +97,13 @@ class Run:
         The other checkpoint comes with a temperature of 1, until it is calibrated. A damaged
         decision is left out with a warning, unless the classifier `decides`.
         """
-        used = self.config.train.checkpoint
+        settings = self.kept_settings
+        used = settings.train.checkpoint
         which = checkpoint or used
         if which not in ("best", "last"):
             raise unknown_choice("checkpoint", which, ("best", "last"))
         temperature = self.metrics["temperature"]
-        stored = workdir.final_weights(self.workdir, self._record)
+        stored = workdir.final_weights(*frozen_default.kept(self.workdir, self._record))
         if stored is None:
             raise UserError(
                 f"The final checkpoint of {self.workdir} is missing or damaged. Run its command "
@@ -97,11 +111,10 @@ class Run:
             )
         parts = Parts.network_of(self.workdir, self._record)
         counts = self._record["dataset"]["counts"]
-        model = parts.model(
-            freeze(self.config), self._inputs, counts["train"] + counts["validation"]
-        )
+        model = parts.model(settings, self._inputs, counts["train"] + counts["validation"])
         copies = [files.flatten(c) for c in task.weights_in(files.unflatten(stored.arrays), which)]
-        copies[0] |= self._kind.whole_weights(model, parts)
+        rest = representation_for(settings).whole_weights(model, parts)
+        copies = [rest | own for own in copies]
         classifier = Classifier(model, model.restore(copies), self.preprocessing, self.class_names)
         classifier.cache_dir = self.config.data.cache_dir
         if which == used:

@@ -14,6 +14,7 @@ from omada_jax.classifier.model import Inputs, Model
 from omada_jax.data import Preprocessing
 from omada_jax.decision import familiarity
 from omada_jax.errors import UserError
+from omada_jax.networks.pretrained import BACKBONE, FROZEN
 from omada_jax.runs import workdir
 from omada_jax.storage import bundles, files
 
@@ -65,7 +66,11 @@ class Start:
             other = _shapes(model.with_classes(len(class_names) + 1))
             head = {name for name in wanted if wanted[name] != other.get(name)}
         found = {name: array.shape for name, array in copies[0].items()}
-        for name in sorted({*wanted, *found} - head):
+        # A run's checkpoint may lack frozen blocks, which the backbone then supplies.
+        spared = {
+            name for name in wanted.keys() - found if name.startswith(f"{FROZEN}.{BACKBONE}.")
+        }
+        for name in sorted({*wanted, *found} - head - spared):
             if wanted.get(name) != found.get(name):
                 size = "×".join(map(str, self.inputs["image_shape"][:2]))
                 raise UserError(

@@ -167,7 +167,9 @@ def test_the_other_kinds_of_transformer_train_and_export(photos, tmp_path, kind)
 
 
 def test_tuning_trains_the_last_blocks_alone_and_alike_on_two_devices(photos, tmp_path):
-    config = photo_config("omada,tune_blocks=1", photos, train__backbone_rate=1e-3)
+    config = photo_config(
+        "omada,tune_blocks=1", photos, train__backbone_rate=1e-3, tuning__must_win=False
+    )
     run = omada_jax.train(config, tmp_path / "one")
     assert isinstance(run.dataset().train.images, LazyImages)
     (weights,), given = run.classifier().weights, load_backbone(BACKBONE).params

@@ -58,7 +58,7 @@ class LazyImages:
     def __getitem__(self, index: Any) -> np.ndarray:
         first, *rest = index if isinstance(index, tuple) else (index,)
         rows = self.rows[first]
-        images = np.empty((*rows.shape, *self.image_shape), np.uint8)
+        images = np.empty((*rows.shape, *self.image_shape), self.dtype)
         for place, row in np.ndenumerate(rows):
             images[place] = self.read(int(row))
         return images[(*[slice(None)] * rows.ndim, *rest)]

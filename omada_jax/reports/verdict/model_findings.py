@@ -28,6 +28,9 @@ _MOST_MISTAKES_LEFT = 2 / 3
 def verdict(inputs: ReportInputs) -> list[Finding]:
     """One finding for each question that the inputs can answer."""
     findings = [*_dominant_class(inputs), _accuracy(inputs)]
+    if tuning := inputs.metrics.get("tuning"):
+        kept = "the tuned model" if tuning["kept"] == "tuned" else "the frozen default"
+        findings.append(Finding("Fine-tuning", f"Kept {kept}", tuning["reason"]))
     if inputs.metrics.get("test_copies"):
         findings.append(_copies(inputs))
     findings += [*_failing_classes(inputs), _calibration(inputs), _temperature(inputs)]

@@ -35,8 +35,13 @@ class LoopLearner:
     cross_fitting = "plain networks with the run's settings, trained without the image"
 
     def fit(self, plan: Plan, prepared: Prepared) -> Trained:
-        task = plan.classifier_task(**prepared.ingredients)
+        task = plan.classifier_task(self.start(plan), **prepared.ingredients)
+        plan.representation.prepare(plan.dataset)
         return trained_by(task.predict, task.run(plan.loop_settings))
+
+    def start(self, plan: Plan) -> list[dict[str, np.ndarray]]:
+        """Arrays, by name, with which the members start."""
+        return []
 
     def held_out(self, plan: Plan, trained: Trained, copies: Copies) -> HeldOut:
         logits = trained.logits(plan.settings.train.checkpoint, plan.trained_on.validation.images)

@@ -3,7 +3,7 @@
 import contextlib
 
 from omada_jax._moved import former_names
-from omada_jax.runs.phases import classifier, evaluation, generator, omada_set, teachers
+from omada_jax.runs.phases import choice, classifier, evaluation, generator, omada_set, teachers
 
 # In the order in which they run.
 PHASES = {
@@ -11,6 +11,7 @@ PHASES = {
     "teacher": teachers.PHASE,
     "set": omada_set.PHASE,
     "classifier": classifier.PHASE,
+    "choice": choice.PHASE,
     "evaluation": evaluation.PHASE,
 }
 

@@ -18,7 +18,7 @@ def _make(plan: Plan, prepared: Prepared) -> None:
 
 PHASE = Phase(
     f"{teachers.PHASE.keys} method ensemble augment.own augment.noise_share mixup smoothing "
-    "camixup recommended",
+    "camixup recommended tuning.head_epochs tuning.cache_blocks",
     "train validation",
     after=lambda config: find_method(config.method).phases,
     make=_make,

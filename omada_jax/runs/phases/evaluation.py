@@ -17,6 +17,7 @@ from omada_jax.evaluation import Predictions, measure, summarise
 from omada_jax.runs import corrected_images, decisions, results
 from omada_jax.runs.estimates.stopwatch import timed
 from omada_jax.runs.objects import Objects
+from omada_jax.runs.phases import choice
 from omada_jax.runs.phases.phase import Phase, Prepared, Trial
 from omada_jax.runtime import devices, loop
 from omada_jax.shift.corruptions import CORRUPTIONS, SEVERITIES, corrupt
@@ -142,7 +143,7 @@ def _time(plan: Plan, trial: Trial) -> None:
 PHASE = Phase(
     "evaluation decision shift data.ood_source",
     "test ood",
-    after=lambda config: ["classifier"],
+    after=lambda config: ["choice" if choice.is_needed(config) else "classifier"],
     make=_make,
     describe=_describe,
     time=_time,

@@ -33,6 +33,7 @@ class Prepared:
     teacher: Callable[[np.ndarray], np.ndarray] | None = None
     draws: bool = True
     trained: Trained | None = None
+    kept: Plan | None = None  # The plan that `trained` comes from, if it is not the run's own.
 
     @property
     def ingredients(self) -> dict[str, Any]:

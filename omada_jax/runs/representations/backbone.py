@@ -19,7 +19,7 @@ from omada_jax.data.images.preprocessing import conform_lazily, parse_colour
 from omada_jax.data.limits import MAX_SIDE
 from omada_jax.data.source import SPLITS
 from omada_jax.errors import UserError
-from omada_jax.methods import fits_head, trains_on_features
+from omada_jax.methods import caches_blocks, fits_head, trains_on_features
 from omada_jax.networks.backbones import Backbone, load_backbone
 from omada_jax.networks.pretrained import Pretrained
 from omada_jax.runs import workdir
@@ -153,6 +153,7 @@ def describe(backbone: Backbone, settings: Settings) -> str:
     facts = ", ".join(filter(None, [(origin.revision or "")[:7], origin.licence]))
     if tuned:
         use = "all of it trains" if tuned < 0 else f"its last {tuned} block(s) train"
+        use += ", and each image goes through the others once" * caches_blocks(settings)
     elif trains_on_features(settings):
         use = "frozen, so each image goes through it once"
     else:

@@ -139,11 +139,13 @@ class TunedBackbone(_OnBackbone):
     """The backbone runs in every step: some of its blocks train, or the method changes pixels."""
 
     def as_inputs(self, plan: Plan, samples: OmadaSet) -> OmadaSet:
-        return as_shifts(samples, self.features.dataset.train, plan.dataset.train)
+        return as_shifts(samples, self.features.dataset.train, plan.trained_on.train)
 
     def starting_weights(self, model: Model) -> dict[str, np.ndarray]:
         return self.features.start | backbone.variables_of(self.features.backbone, model)
 
     def _passes(self, plan: Plan) -> tuple[list[LazyImages], int]:
         everyone = [split.images for split in self.features.splits]
-        return everyone if plan.sampler else [self.features.sample], 0
+        tuning = plan.settings.tuning
+        needs_all = plan.sampler or tuning.head_epochs or tuning.must_win
+        return everyone if needs_all else [self.features.sample], 0

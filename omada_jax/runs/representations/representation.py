@@ -117,12 +117,15 @@ class Representation(abc.ABC):
 
     @staticmethod
     def whole_weights(whole: Model, parts: Parts) -> dict[str, np.ndarray]:
-        """What the whole model's first copy has, and the learner's lacks."""
+        """The whole model's arrays where the learner's model has none."""
         return {}
 
     def trained_on(self, dataset: Dataset) -> Dataset:
         """The learner's inputs for the plan's data set."""
         return dataset
+
+    def prepare(self, dataset: Dataset) -> None:  # noqa: B027
+        """Before training: computes in bulk what the steps would ask for one image at a time."""
 
     def of(self, images: Pixels) -> Pixels:
         """The learner's inputs for any other images."""
