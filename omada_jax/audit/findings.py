@@ -86,7 +86,7 @@ def audit_run(run: Run | epath.PathLike, dataset: data.Dataset | None = None) ->
     for entry, number in zip(entries, copies.tolist(), strict=True):
         by_copies[number].append(entry["file"])
     return Audit(
-        _suspects(evidence.probabilities, splits, entries, classes),
+        suspects_among(evidence.probabilities, splits, entries, classes),
         sorted((group for group in by_copies.values() if len(group) > 1), key=len, reverse=True),
         _outliers(evidence, copies, entries),
         evidence.method,
@@ -99,7 +99,7 @@ def audit_run(run: Run | epath.PathLike, dataset: data.Dataset | None = None) ->
     )
 
 
-def _suspects(
+def suspects_among(
     probabilities: np.ndarray,
     splits: list[data.Split],
     entries: list[dict[str, Any]],

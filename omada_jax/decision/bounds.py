@@ -47,11 +47,22 @@ def error_threshold(
     groups: np.ndarray | None = None,
 ) -> float | None:
     """The lowest confidence from which answers are shown to be wrong at most at `rate`."""
+    return error_thresholds(confidence, correct, risk, groups)(rate)
+
+
+def error_thresholds(
+    confidence: np.ndarray, correct: np.ndarray, risk: float, groups: np.ndarray | None = None
+) -> Callable[[float], float | None]:
+    """`error_threshold` for any rate, with the rows sorted and counted once."""
     if not len(confidence):
-        return None
+        return lambda rate: None
     values, kept, errors = _counted(confidence, correct, groups)
-    passed = _last_passed(kept, errors, rate, risk)
-    return None if passed is None else short_threshold(values, passed)
+
+    def threshold(rate: float) -> float | None:
+        passed = _last_passed(kept, errors, rate, risk)
+        return None if passed is None else short_threshold(values, passed)
+
+    return threshold
 
 
 def rows_for_a_threshold(
@@ -161,7 +172,8 @@ def _floor(
     if not len(values):
         return None
     order = np.argsort(values)
-    weights = weighings(values <= np.quantile(values, rate), groups)[:, order]
+    # The ranks tell how alike a group's rows are more steadily than a few failures would.
+    weights = weighings(np.argsort(order), groups)[:, order]
     sums = weights.cumsum(axis=1)
     rank = np.count_nonzero(is_few(_whole(sums - weights), _whole(sums[:, -1:])).all(axis=0))
     return float(values[order[rank - 1]]) if rank else None

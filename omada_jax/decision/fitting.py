@@ -194,7 +194,7 @@ def _threshold(
     rows = answers.accepted
     given = (answers.confidence[rows], (answers.labels == labels)[rows])
     rate, risk = promise.bound, _RISK_SPENT * promise.risk
-    threshold_at = functools.partial(bounds.error_threshold, *given, risk=risk, groups=groups[rows])
+    threshold_at = bounds.error_thresholds(*given, risk, groups[rows])
     if (threshold := threshold_at(rate)) is not None:
         return threshold, promise
     counted = count_groups(groups[rows], rows.sum()) / promise.rows if rows.any() else 1

@@ -12,7 +12,7 @@ from omada_jax.data.dataset import joined
 from omada_jax.data.quality.checks import image_hashes
 from omada_jax.data.quality.copies import Copies, merged
 from omada_jax.data.quality.shots import groups_of
-from omada_jax.evaluation.grouped_rows import count_groups
+from omada_jax.evaluation.grouped_rows import count_groups, group_numbers
 from omada_jax.evaluation.predictions import Predictions
 
 
@@ -36,7 +36,7 @@ class HeldOut:
       leaked: Whether a copy of it, or an image of its group, trained the model that predicted it.
       cross_fitted: Whether these images did train the final model, and each prediction comes from
         another fit that left its image out.
-      relabelled: How many rows have their source's label again, in place of a corrected one.
+      relabelled: The rows that have their source's label again, in place of a corrected one.
       excluded: Further rows, for images that were kept from training because a model doubted their
         labels. Their groups are numbered as `objects` are.
     """
@@ -48,7 +48,7 @@ class HeldOut:
     origins: np.ndarray
     leaked: np.ndarray
     cross_fitted: bool = False
-    relabelled: int = 0
+    relabelled: Sequence[int] = ()
     excluded: Predictions | None = None
 
     @classmethod
@@ -110,30 +110,52 @@ class HeldOut:
         return own.grouped(objects if len(np.unique(objects)) < len(objects) else None)
 
     @property
-    def calibration_set(self) -> Predictions:
+    def _typical_rows(self) -> np.ndarray:
+        return np.append(self.rows_for_promises, np.arange(len(self.ids), self.every_row.rows))
+
+    @property
+    def _typical(self) -> Predictions:
         """`rows_for_promises` and then the `excluded` rows, each with one label and its group."""
-        everyone = self.every_row
-        rows = np.append(self.rows_for_promises, np.arange(len(self.ids), everyone.rows))
-        taken = everyone.take(rows)
-        taken.labels, taken.soft_labels = everyone.drawn_labels()[rows], None
+        taken = self.every_row.take(rows := self._typical_rows)
+        taken.labels, taken.soft_labels = self.every_row.drawn_labels()[rows], None
         return taken
+
+    @property
+    def calibration_set(self) -> Predictions:
+        """What a decision is fitted on: those rows, and then each corrected mistake once more.
+
+        Every label helped the audit to judge the others, so corrections bend the training set
+        towards the rows that calibrate it, and hide further mistakes. The repeats are a margin for
+        those, which docs/audit.md measures.
+        """
+        typical, rows = self._typical, self._typical_rows
+        is_corrected = np.isin(rows, self.relabelled) | (rows >= len(self.ids))
+        if not is_corrected.any():
+            return typical
+        again = np.flatnonzero(is_corrected & (typical.answers != typical.labels))
+        # The repeats form new groups, in which each weighs about what it does in its own.
+        groups = group_numbers(typical.groups, typical.rows)
+        added = -np.ceil(np.cumsum(1 / np.bincount(groups)[groups[again]]).round(6)).astype(int)
+        return typical.take(np.append(np.arange(typical.rows), again)).grouped(
+            np.append(groups, added)
+        )
 
     @property
     def class_shares(self) -> np.ndarray:
         """The mix of classes that a promise from these rows is about."""
-        labels = self.calibration_set.require_labels()
+        labels = self._typical.require_labels()
         return np.bincount(labels, minlength=self.predictions.classes) / max(len(labels), 1)
 
     def summary(self) -> dict[str, object]:
         """The `held_out` section of a run's metrics. In its accuracy, all images weigh alike."""
-        used = self.calibration_set
+        used = self._typical
         accuracy = (
             float(np.mean(used.pooled().argmax(axis=1) == used.labels)) if used.rows else None
         )
         groups = count_groups(used.groups, used.rows)
         counts = {
             "groups": groups * (groups < used.rows),
-            "relabelled": self.relabelled,
+            "relabelled": len(self.relabelled),
             "excluded": self.excluded and self.excluded.rows,
         }
         summary = {"n": used.rows, "accuracy": accuracy, "class_shares": self.class_shares.tolist()}

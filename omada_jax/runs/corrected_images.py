@@ -69,7 +69,7 @@ def _with_former_labels(held_out: HeldOut, dataset: Dataset, calibrating: list[S
         for row in dataset.corrections
         if row.action == RELABEL and row.given != row.suggested
     }
-    given, origins, restored = held_out.predictions, held_out.origins.copy(), 0
+    given, origins, restored = held_out.predictions, held_out.origins.copy(), []
     labels = given.require_labels().copy()
     soft = None if given.soft_labels is None else given.soft_labels.copy()
     names = (name for split in calibrating for name in split.origins or [""] * len(split))
@@ -79,7 +79,8 @@ def _with_former_labels(held_out: HeldOut, dataset: Dataset, calibrating: list[S
         if former[name] not in dataset.class_names:  # The corrections emptied its class.
             origins[row] = LabelOrigin.SUGGESTED
             continue
-        labels[row], restored = dataset.class_names.index(former[name]), restored + 1
+        labels[row] = dataset.class_names.index(former[name])
+        restored.append(row)
         if soft is not None:
             soft[row] = np.arange(given.classes) == labels[row]
     predictions = Predictions(given.logits, labels, soft_labels=soft)

@@ -98,9 +98,8 @@ class Decider:
             log_probabilities(used),
             used.require_labels(),
             request_of(self.settings, self.dataset.class_names),
-            np.append(
-                scores[rows], np.ones(used.rows - len(rows))
-            ),  # Excluded images are familiar.
+            # The rows that corrections add are taken as familiar, which is the cautious guess.
+            np.append(scores[rows], np.ones(used.rows - len(rows))),
             scores[~np.isnan(scores)],
             used.groups,
             objects[~np.isnan(scores)],

@@ -53,7 +53,9 @@ def rows(action, numbers=range(6), suggested="B", score="0,97"):
     ],
 )
 def test_correcting_every_mistake_leaves_the_expected_accuracy(held_out, action, key, counted_as):
-    summary = held_out(rows(action), key).summary()
+    found = held_out(rows(action), key)
+    summary, used = found.summary(), found.calibration_set
+    assert (len(set(used.groups)), (used.answers != used.labels).sum()) == (96, 12)
     assert (summary["n"], summary["accuracy"], summary[counted_as]) == (90, 84 / 90, 6)
 
 
@@ -66,6 +68,7 @@ def test_what_the_audit_got_wrong_stays_wrong_and_in_its_group(held_out):
     doubted = [*rows("exclude", [6, 8, 9], "c"), *rows("exclude", [10], "c", score="0.2")]
     found = held_out(doubted, group_pattern="{group}_*")
     assert found.excluded.answers.tolist() == [2, 2, 2, 0]
+    assert len(set(found.calibration_set.groups)) == 45 + 2  # Three mistakes of half a group each.
     assert found.summary()["groups"] == 45 and found.summary()["accuracy"] == 81 / 90
 
 

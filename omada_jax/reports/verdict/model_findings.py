@@ -87,9 +87,10 @@ def _corrections(held_out: Mapping[str, int]) -> Finding:
     counts = [f"{held_out[key]:,} {key}" for key in ("relabelled", "excluded") if key in held_out]
     detail = (
         f"The model learnt from your corrections. In its calibration set, {' and '.join(counts)} "
-        "images keep their earlier labels, because correcting only the images that a model gets "
-        "wrong hides its mistakes. For a promise about checked labels, check a random sample, and "
-        "give it to `omada calibrate --data`."
+        "images keep their earlier labels, and mistakes on them count twice, because correcting "
+        "only the images that a model gets wrong hides its mistakes. For a promise about checked "
+        "labels, check a random sample of new images, and give it to "
+        "`omada calibrate --data`."
     )
     return Finding("Corrections", "The promises rest on the earlier labels", detail)
 
