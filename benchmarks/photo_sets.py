@@ -9,7 +9,7 @@ import argparse
 import math
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 Rows = Iterator[tuple[str, str, Path]]  # The split, the class and the file.
@@ -44,19 +44,24 @@ def groceries(root: Path) -> Rows:
 
 
 def tiles(root: Path) -> Rows:
-    """A tile was photographed under up to six exposures, and all of those go to one split.
+    """A tile was photographed under up to six exposures, and all of those go to one split."""
+    for folder in root.glob("MT_*/Imgs"):
+        for file, first in first_of_tile(folder.glob("*.jpg")).items():
+            yield _drawn(first), folder.parent.name.removeprefix("MT_").lower(), file
+
+
+def first_of_tile(files: Iterable[Path]) -> dict[Path, Path]:
+    """For each file of one class, the first file that shows its tile.
 
     Files are named expE_num_N.jpg. In the order of N, a tile ends where E stops rising.
     """
-    for folder in root.glob("MT_*/Imgs"):
-        label, tile, previous = folder.parent.name.removeprefix("MT_").lower(), None, math.inf
-        numbers = {
-            file: [*map(int, re.findall(r"\d+", file.stem))] for file in folder.glob("*.jpg")
-        }
-        for file in sorted(numbers, key=lambda file: numbers[file][::-1]):
-            exposure = numbers[file][0]
-            tile, previous = tile if tile and exposure > previous else file, exposure
-            yield _drawn(tile), label, file
+    numbers = {file: [*map(int, re.findall(r"\d+", file.stem))] for file in files}
+    firsts, tile, previous = {}, None, math.inf
+    for file in sorted(numbers, key=lambda file: numbers[file][::-1]):
+        exposure = numbers[file][0]
+        tile, previous = tile if tile and exposure > previous else file, exposure
+        firsts[file] = tile
+    return firsts
 
 
 SETS = {each.__name__: each for each in (flowers, solar, trash, groceries, tiles)}

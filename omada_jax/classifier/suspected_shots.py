@@ -53,7 +53,7 @@ class Suspicion(NamedTuple):
             "the expected accuracy and the promises hold look-alikes out together. Test figures "
             "are too good if the test images repeat those objects. If you know which images "
             "belong together, set data.group_folders, data.group_pattern or data.group_column "
-            "(docs/groups.md). If new images will show these same objects, set "
+            "(see docs/groups.md). If new images will show these same objects, set "
             "data.find_shots=false."
         )
 

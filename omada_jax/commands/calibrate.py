@@ -78,6 +78,7 @@ def _for_images(options: argparse.Namespace, asked: dict[str, Any]) -> tuple[Dec
     keys = {
         key: getattr(options, key) for key in ("label_column", "group_column", *_GROUPS_OF_IMAGES)
     }
+    keys |= {"find_shots": False} if options.no_shots else {}
     return recalibrate(options.source, options.data, options.out, asked, keys)
 
 
@@ -124,6 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--group-folders", metavar="LAYOUT", help="class/group or group/class")
     add("--group-pattern", metavar="PATTERN", help="in file names, such as '{group}_*'")
     add("--groups-by-class", action="store_true", help="a name means another object in each class")
+    add("--no-shots", action="store_true", help="do not search the images for shots of one object")
     add = parser.add_argument_group("promises").add_argument
     add("--target-error", type=float, metavar="RATE", help="of accepted answers, at most")
     add(

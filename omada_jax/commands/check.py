@@ -12,6 +12,7 @@ from omada_jax.data.assembly import Framing
 from omada_jax.data.config import BACKBONES_OWN, resolve
 from omada_jax.data.images.preprocessing import Preprocessing, parse_colour
 from omada_jax.data.loading import examine
+from omada_jax.data.quality import shots
 from omada_jax.data.source import SPLITS, Problem
 from omada_jax.data.sources import readers
 from omada_jax.errors import UserError
@@ -90,6 +91,8 @@ def _examine(spec: str, overrides: Mapping[str, Any], report: dict[str, Any]) ->
         ],
         preprocessing=findings.preprocessing.to_dict(),
     )
+    if findings.dataset and (found := shots.described(findings.dataset)):
+        report["shots"] = found
     return [*findings.problems, *problems]
 
 
@@ -125,6 +128,8 @@ def _as_text(report: dict[str, Any], problems: Sequence[Problem]) -> str:
     ]
     if report["made_splits"]:
         lines.append(f"Held out of the training images: {' and '.join(report['made_splits'])}")
+    if "shots" in report:
+        lines.append(f"Shots: {report['shots']}")
 
     # Names come last, since their width on screen depends on their script.
     lines += ["", "".join(f"{split:>12}" for split in SPLITS) + "  class"]

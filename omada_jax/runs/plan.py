@@ -24,7 +24,7 @@ from omada_jax.config.loading import with_defaults
 from omada_jax.config.older_defaults import as_begun
 from omada_jax.data.images.lazy import Pixels
 from omada_jax.data.loading import as_stored
-from omada_jax.data.quality.shots import with_shots
+from omada_jax.data.quality import shots
 from omada_jax.errors import UserError
 from omada_jax.methods import Ingredients, build_augmentations, find_method
 from omada_jax.omada.generator.task import GeneratorTask
@@ -154,6 +154,7 @@ class Plan:
             ("workdir", os.fspath(self.workdir)),
             ("devices", f"{devices.describe()}, {devices.compute_dtype(config.precision)}"),
             ("data", f"{dataset.name}: {counts}; {dataset.num_classes} classes of {shape}"),
+            *([("shots", found)] if (found := shots.described(dataset)) else ()),
             *((key, f"{code.spec}, in {code.file}") for key, code in self.parts.code.items()),
             *self.representation.describe(self),
         ]
@@ -239,7 +240,7 @@ def plan_on(
     model = kind.learners_part(parts.model(settings, Inputs(**facts["inputs"]), labelled))
     dataset = kind.framed(dataset, data.Preprocessing.from_dict(facts["preprocessing"]))
     if settings.data.find_shots:
-        dataset = with_shots(dataset, settings.data.cache_dir)
+        dataset = shots.with_shots(dataset, settings.data.cache_dir)
     representation = kind.on(dataset, settings, parts, features)
     chosen = (representation.features, representation, learner_for(settings))
     return Plan(config, path, dataset, ood, model, record, parts, *chosen)

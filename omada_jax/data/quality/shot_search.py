@@ -14,6 +14,7 @@ from omada_jax.data import cache
 from omada_jax.data.images.lazy import Pixels
 from omada_jax.data.quality import alignment
 from omada_jax.data.quality.alignment import TURNS, blurred, detail, gaussians, turned, unit
+from omada_jax.data.quality.copies import connected
 from omada_jax.data.quality.neighbours import Cells
 
 _SIDE, _SKETCHED_SIDE, _THUMBNAIL = 96, 48, 24
@@ -36,6 +37,7 @@ _VIEWS = np.array(
 # For each image: the proposals without a turn and with each turn, and how many are aligned.
 _UPRIGHT, _TURNED, _ALIGNED = 24, 6, 8
 _PROBES, _AT_ONCE = 4, 64
+_MORE_ROUNDS, _ONE_SCENE = 3, 0.6
 _UNDONE = np.array([0, 3, 2, 1, 4, 5, 6, 7])
 
 
@@ -45,6 +47,23 @@ def scored_pairs(images: Pixels, rows: np.ndarray, cache_dir: str = "") -> np.nd
     for number, row in enumerate(rows):
         picture = alignment.as_picture(images[row]).convert("L")
         greys[number] = np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+    pairs, searched = _among(greys), np.arange(len(rows))
+    # The frames of a still scene fill one another's shortlists. So one of each is searched again.
+    for _ in range(_MORE_ROUNDS):
+        scenes = connected(len(rows), pairs[pairs[:, 2] > _ONE_SCENE, :2].astype(np.int64))
+        _, first, sizes = np.unique(scenes, return_index=True, return_counts=True)
+        if not 1 < len(fewer := first[sizes > _ALIGNED // 2]) < len(searched):
+            break
+        searched = fewer
+        pairs = np.concatenate([pairs, _renamed(_among(greys[searched]), searched)])
+    return _renamed(pairs, rows)
+
+
+def _renamed(pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.column_stack([rows[pairs[:, :2].astype(np.int64)], pairs[:, 2]])
+
+
+def _among(greys: np.ndarray) -> np.ndarray:
     first, second, turns, views = _shortlist(greys, *_proposals(greys))
     scores = np.zeros(len(first))
     for turn in range(TURNS):
@@ -52,7 +71,7 @@ def scored_pairs(images: Pixels, rows: np.ndarray, cache_dir: str = "") -> np.nd
         for part in (own[start : start + _AT_ONCE] for start in range(0, len(own), _AT_ONCE)):
             one, other = greys[first[part]], turned(greys[second[part]], turn)
             scores[part] = alignment.agreement(_floats(one), _floats(other), _VIEWS[views[part]])
-    return np.column_stack([rows[first], rows[second], scores])[scores > 0]
+    return np.column_stack([first, second, scores])[scores > 0]
 
 
 def _floats(greys: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from omada_jax.data.quality.similarity import LEAST_SIDE
 from omada_jax.data.source import SPLITS, Problem, Source
 
 # Raise this when the search would give other pairs or scores.
-_SEARCH = 1
+_SEARCH = 2
 # The least agreement that links two shots. One minus it, within an object, is at most the share
 # `_GAP` of what it is towards any other image.
 _LEAST_AGREEMENT, _GAP = 0.4, 0.75
@@ -159,6 +159,18 @@ def groups_of(splits: Sequence[Split]) -> np.ndarray | None:
     if given is None or found is None:
         return found if given is None else given
     return merged(given, found)
+
+
+def described(dataset: Dataset) -> str | None:
+    """What the search found, if it found anything."""
+    shots = joined([getattr(dataset, name) for name in SPLITS], "shots")
+    if shots is None or (sizes := np.unique(shots, return_counts=True)[1]).max() == 1:
+        return None
+    return (
+        f"{sizes[sizes > 1].sum():,} of the {len(shots):,} images are repeated shots or copies of "
+        f"{np.count_nonzero(sizes > 1):,} object(s), up to {sizes.max():,} of one; those of one "
+        "object are held out together"
+    )
 
 
 def _crowd_problems(found: Shots, class_names: Sequence[str]) -> Iterator[Problem]:
