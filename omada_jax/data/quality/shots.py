@@ -7,6 +7,7 @@ Objects that merely look alike, such as parts of one make, agree by degrees, wit
 import dataclasses
 import hashlib
 import itertools
+import logging
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ _MOST_OF_A_CLASS = 0.4
 # More images than this are one object only if nearly all have one label. Otherwise, what they
 # share is a backdrop or a fixture.
 _LONGEST_BURST, _ONE_LABEL = 24, 0.9
+_logger = logging.getLogger(__name__)
 
 
 class Shots(NamedTuple):
@@ -52,9 +54,11 @@ def find_shots(
     if (stored := shelf.get(key)) is not None:
         pairs = np.frombuffer(stored, "<f8").reshape(-1, 3)
     elif len(readable) > 1 and min(images[0].shape[1:3]) >= LEAST_SIDE:
+        if is_long := len(everyone) > cache.WORTH_KEEPING:
+            _logger.info(f"Searching {len(readable):,} images for shots of one object.")
         parts = [LazyImages.of(*pair) for pair in zip(images, hashes, strict=True)]
         pairs = scored_pairs(LazyImages.joined(parts).select(first), readable, cache_dir)
-        if len(everyone) > cache.WORTH_KEEPING:
+        if is_long:
             shelf.put(key, pairs.astype("<f8").tobytes())
     numbers, crowded = objects_among(pairs, labels[first])
     return Shots(numbers[of_row], crowded)
