@@ -49,7 +49,7 @@ def simulated(repeats: int) -> dict[str, Any]:
     """Two classes. The model is right where a row's margin, mostly its group's, is positive."""
     rng = np.random.default_rng(0)
     is_large = rng.random(_POPULATION) < 0.1
-    cases = {
+    cases: dict[str, tuple[np.ndarray, Any]] = {
         "6 rows each": (np.full(_POPULATION, 6), 0.0),
         "1 to 11 rows": (rng.integers(1, 12, _POPULATION), 0.0),
         "a tenth have 30 rows and are harder": (np.where(is_large, 30, 1), 0.3 - 0.5 * is_large),

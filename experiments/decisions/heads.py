@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import re
 import tempfile
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import omada_jax
+from benchmarks.photo_sets import first_of_tile
 from omada_jax.classifier import kernel
 from omada_jax.data.source import SPLITS
 from omada_jax.decision import Decision
@@ -82,14 +84,15 @@ def _arrays(source: str) -> dict[str, Any]:
 
 
 def _tiles(names: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
-    """By the rule of `benchmarks.photo_sets.tiles`, if these are the tiles."""
-    found = [re.search(r"exp(\d+)_num_(\d+)", name) for name in names]
-    if not all(found):
+    """A number for each photo's tile, if these are the tiles."""
+    if not all(re.search(r"exp\d+_num_\d+", name) for name in names):
         return None
-    exposure, number = np.array([match.groups() for match in found if match], int).T
-    order = np.lexsort((exposure, number, labels))
-    begins = (np.diff(exposure[order], prepend=99) <= 0) | (np.diff(labels[order], prepend=0) > 0)
-    return np.cumsum(begins)[np.argsort(order)]
+    files, tiles = list(map(Path, names)), {}
+    numbers: dict[Path, int] = {}
+    for label in np.unique(labels):
+        for file, first in first_of_tile(itertools.compress(files, labels == label)).items():
+            tiles[file] = numbers.setdefault(first, len(numbers))
+    return np.array([tiles[file] for file in files])
 
 
 def outcome(decision: Decision, test: Predictions) -> dict[str, float]:

@@ -129,6 +129,17 @@ def test_photos_are_decided_and_calibrated_anew(tmp_path, capsys):
     promises = omada_jax.load_decision(tmp_path / "b2").promises
     assert [(p.kind, p.bound, p.rows) for p in promises] == [("error", 0.2, 50), ("miss", 0.3, 25)]
 
+    # The last digit makes ten groups in each class, and again.png is alone.
+    flags = [r"--group-pattern=\d\.", "--groups-by-class", "--class-error=0.3", f"--data={others}"]
+    assert main(["calibrate", f"{tmp_path}/bundle", *flags, f"--out={tmp_path}/b3"]) == 0
+    assert "gives no group to 1 of the 51" in capsys.readouterr().err
+    promises = omada_jax.load_decision(tmp_path / "b3").promises
+    assert sorted((p.made, p.rows) for p in promises) == [(False, 0), (True, 10), (True, 10)]
+    images = run.dataset().test.images
+    found = omada_jax.load_bundle(tmp_path / "b3").decide(images)
+    assert list(by_the_docs(tmp_path / "b3", images)["actions"]) == list(found.actions)
+    assert 0 < found.accepted.mean() < 0.9
+
 
 def test_a_validation_set_of_training_images_promises_nothing(tmp_path):
     digits = omada_jax.load_data("digits", train_examples=96)

@@ -126,7 +126,7 @@ def _problems(source: Source, key: str, alone: Sequence[str]) -> Iterator[Proble
     span = " to ".join(f"{n:,}" for n in dict.fromkeys([sizes.min(), sizes.max()]))
     said = f"Groups by {key}: {len(names):,}, such as {str(groups[0])!r}. Images in each: {span}."
     mixed = np.bincount(np.unique(np.stack([numbers, labels]), axis=1)[0]) > 1
-    if mixed.any():
+    if mixed.mean() > 0.5:
         said += (
             f" {mixed.sum():,} of them hold several classes. If a name means another object in "
             "each class, set data.groups_by_class=true."

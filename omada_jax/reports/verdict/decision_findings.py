@@ -101,7 +101,7 @@ def _of_errors_by_answer(entries: list[_Entry], decision: _Entry, noun: str) -> 
     status, tone = _status(made[0]["test"] if made else None)
     answer, detail = "None can be promised", []
     if made:
-        answer = f"Promised for {len(made):,} of {len(entries):,}; the promise was {status}"
+        answer = f"Promised for {len(made):,} of {len(entries):,} classes; the promise was {status}"
         detail.append(
             f"Each is promised {Promise.from_dict(made[0]).assurance}. Wrong among the accepted "
             f"test answers: {listing(list(map(figures, made)))}."

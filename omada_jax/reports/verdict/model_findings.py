@@ -23,6 +23,8 @@ _FAILING_GAP, _FEWEST_TO_FAIL = 0.15, 3
 _NO_SCALING, _NO_CHANGE_IN_NLL, _NO_CHANGE_IN_ECE = 0.01, 0.001, 0.001
 # A model adds little if it still makes this share of the mistakes of one constant answer.
 _MOST_MISTAKES_LEFT = 2 / 3
+# With a tenth of the labels relabelled unchecked, the margin for corrections was too small.
+_MANY_RELABELLED = 0.05
 
 
 def verdict(inputs: ReportInputs) -> list[Finding]:
@@ -92,7 +94,11 @@ def _corrections(held_out: Mapping[str, int]) -> Finding:
         "labels, check a random sample of new images, and give it to "
         "`omada calibrate --data`."
     )
-    return Finding("Corrections", "The promises rest on the earlier labels", detail)
+    answer = "The promises rest on the earlier labels"
+    if held_out.get("relabelled", 0) <= _MANY_RELABELLED * held_out["n"]:
+        return Finding("Corrections", answer, detail)
+    detail += " If so many labels were taken from the audit unchecked, the promises may not hold."
+    return Finding("Corrections", answer, detail, "caution")
 
 
 def _accuracy(inputs: ReportInputs) -> Finding:
