@@ -70,6 +70,7 @@ class ModelSettings(Section):
     init_from: str = ""
     backbone: str = ""  # A Hugging Face id or a folder. It takes the place of `net`.
     tune_blocks: int = 0  # 0 is frozen, and -1 the whole backbone.
+    patch_scores: bool = False  # Whether the kernel head also looks at a picture's parts.
 
 
 class TuningSettings(Section):

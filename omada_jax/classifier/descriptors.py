@@ -27,23 +27,21 @@ def feature_groups(model: Model) -> list[int]:
     return model.network.feature_sizes if isinstance(model.network, Pretrained) else []
 
 
-def describe(model: Model, variables: Any, images: jax.Array) -> Any:
+def describe(model: Model, variables: Any, images: jax.Array, method: str = "features") -> Any:
     """float32 [images, size] for uint8 images, as a function that can be traced."""
     if not feature_groups(model):
         return pixel_statistics(images, jnp)
     network: Any = model.network
-    return network.apply(
-        variables, model.normalise(images / 255), model.layers(), method="features"
-    )
+    return network.apply(variables, model.normalise(images / 255), model.layers(), method=method)
 
 
 class Describer:
     """As `describe`, for any number of images. `variables` are the first copy's."""
 
-    def __init__(self, model: Model, variables: Any):
+    def __init__(self, model: Model, variables: Any, method: str = "features"):
         def of_rows(shared: Any, images: jax.Array) -> jax.Array:
             with jax.default_matmul_precision("highest"):
-                return describe(model, shared, images)
+                return describe(model, shared, images, method)
 
         self._model, self._variables = model, variables
         batch = images_at_once(model.inputs.image_shape, 16) * jax.device_count()

@@ -10,14 +10,15 @@ import numpy as np
 
 from omada_jax.classifier.features import Extractor
 from omada_jax.classifier.model import Inputs, Model
+from omada_jax.classifier.patch_features import PatchFeatures
 from omada_jax.networks.backbones.backbone import Backbone, Expects
-from omada_jax.networks.pretrained import BACKBONE, FROZEN, Pretrained
+from omada_jax.networks.pretrained import BACKBONE, FROZEN, POOL, Pretrained
 
 
 def feature_inputs(network: Pretrained) -> Inputs:
     """Features pass for images of one pixel, so that the step and its stages work unchanged."""
     # The step divides images by 255, and this deviation undoes that.
-    return Inputs([1, 1, network.feature_size], network.num_classes, [0.0], [1 / 255])
+    return Inputs([1, 1, network.head_input_size], network.num_classes, [0.0], [1 / 255])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +34,15 @@ class SharedBackbone(Model):
         sizes = (self.copies, self.views, self.dropout_rate, self.passes)
         return Model(network, feature_inputs(network), *sizes)
 
-    def extractor(self, variables: Any, cache_dir: str) -> Extractor:
-        """From the first copy's variables. It shares its cache with training."""
+    def extractor(self, variables: Any, cache_dir: str) -> Extractor | PatchFeatures:
+        """Of the heads' inputs, from the first copy's variables. It shares training's cache."""
         inputs, network = self.inputs, self.network
         expects = Expects(inputs.image_shape[0], None, "", list(inputs.mean), list(inputs.std))
         backbone = Backbone(network.backbone, variables[FROZEN][BACKBONE], expects, network.origin)
-        return Extractor(backbone, inputs, cache_dir)
+        extractor = Extractor(backbone, inputs, cache_dir, network.patches)
+        if network.patches:
+            return PatchFeatures(extractor, network.pool, variables[FROZEN][POOL])
+        return extractor
 
     def templates(self) -> list[Any]:
         return [self.template(), *self.heads.templates()[1:]]
@@ -54,7 +58,7 @@ class SharedBackbone(Model):
 
     def logits(self, variables: Any, images: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         """Every member's logits, from the `variables` of every copy."""
-        backbone = {"params": variables[0][FROZEN][BACKBONE]}
-        features = self.network.backbone.apply(backbone, self.normalise(images / 255))
+        given = (variables[0], self.normalise(images / 255), self.layers())
+        features: Any = self.network.apply(*given, method="head_inputs")
         heads, features = self.heads, features[:, None, None]
         return jnp.concatenate([heads.logits(v, features, m) for v, m in heads.members(variables)])

@@ -3,24 +3,27 @@
 import contextlib
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
 
 from omada_jax._moved import former_names
-from omada_jax.classifier import kernel
+from omada_jax.classifier import kernel, patches
 from omada_jax.classifier.model import Model
 from omada_jax.classifier.task import NAME
 from omada_jax.evaluation import Predictions, measure
-from omada_jax.networks.pretrained import FROZEN
+from omada_jax.networks.patch_pool import PatchPool
+from omada_jax.networks.pretrained import FROZEN, POOL
 from omada_jax.runtime import loop
 from omada_jax.runtime.monitor import progress_bar
 from omada_jax.settings import Settings
 from omada_jax.storage import checkpoints, files
 
 STEPS = 1
+# The patches' scores are logits, which are about this many times a kernel's scores.
+_AS_A_KERNELS = 5.0
 __getattr__ = former_names(__name__, {"FittedTask": "_released:FittedTask"})
 
 
@@ -32,6 +35,7 @@ class Labelled(NamedTuple):
     identities: np.ndarray
     soft_labels: np.ndarray | None = None
     groups: np.ndarray | None = None
+    fit_pool: Callable[[], patches.Fit] | None = None  # If the images' patches are at hand.
 
 
 def obtain(
@@ -48,8 +52,12 @@ def obtain(
     start, balanced = time.monotonic(), config.train.class_weights == "balanced"
     network: Any = model.network
     sizes = (network.feature_sizes, network.num_classes, network.width)
-    fit = fit_head(given, standard, *sizes, config.seed, balanced)
-    variables = {"params": {"head": fit.params}, FROZEN: dict(standard)}
+    found = (network.pool, given.fit_pool()) if network.patches and given.fit_pool else None
+    fit = fit_head(given, standard, *sizes, config.seed, balanced, found)
+    variables: Any = {"params": {"head": fit.params}, FROZEN: dict(standard)}
+    if found:
+        variables["params"]["gain"] = np.asarray(fit.other_weights[0] / _AS_A_KERNELS, np.float32)
+        variables[FROZEN][POOL] = found[1].variables
     host = {"variables": variables, "held_out": fit.held_out.astype(np.float32)}
     host["choices"] = {name: np.array(value) for name, value in fit.choices.items()}
     held_out = Predictions(fit.held_out, given.labels, soft_labels=given.soft_labels)
@@ -71,14 +79,24 @@ def fit_head(
     landmarks: int,
     seed: int = 0,
     balanced: bool = False,
+    found: tuple[PatchPool, patches.Fit] | None = None,
 ) -> kernel.Fit:
+    """What a pool has `found` in the patches is used only if it helps on the held-out rows."""
+
     def unit(part: slice, rows: np.ndarray) -> np.ndarray:
         z = given.features[rows, part] - standard["mean"][part]
-        z /= standard["scale"][part]
-        return z / np.sqrt(np.einsum("ij,ij->i", z, z)[:, None] + np.float32(1e-12))
+        return _unit_length(np.divide(z, standard["scale"][part], out=z))
+
+    def pooled(part: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return _unit_length(part[rows])
 
     ends = np.cumsum([0, *feature_groups])
     units = [functools.partial(unit, part) for part in map(slice, ends, ends[1:])]
+    scores = []
+    if found:
+        *parts, _ = np.split(found[1].outputs, np.cumsum(found[0].sizes), axis=1)
+        units += [functools.partial(pooled, part) for part in parts]
+        scores = [found[1].unseen / _AS_A_KERNELS]
     labels = given.labels if given.soft_labels is None else given.soft_labels
     with progress_bar("head", len(units), unit="kernel") as bar:
         return kernel.fit(
@@ -91,4 +109,10 @@ def fit_head(
             balanced,
             bar.update,
             given.groups,
+            other_scores=scores,
+            optional=len(units) + len(scores) - len(feature_groups),
         )
+
+
+def _unit_length(z: np.ndarray) -> np.ndarray:
+    return z / np.sqrt(np.einsum("ij,ij->i", z, z)[:, None] + np.float32(1e-12))

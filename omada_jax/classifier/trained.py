@@ -72,7 +72,9 @@ class Classifier:
     def share_features(self) -> None:
         """From now on, a frozen backbone's features go through the cache that training uses."""
         if isinstance(self.model, SharedBackbone):
-            self.describe = self.model.extractor(self.weights[0], self.cache_dir).remembered
+            remembered = self.model.extractor(self.weights[0], self.cache_dir).remembered
+            self._head_inputs, size = remembered, self.model.network.feature_size
+            self.describe = lambda images: remembered(images)[:, :size]
 
     @functools.cached_property
     def describe(self) -> Callable[[Any], np.ndarray]:
@@ -152,11 +154,17 @@ class Classifier:
         return self.decision.answer(held_out, scores)
 
     def _logits_and_descriptors(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
-        described = self.describe(prepared := self._prepared(images))
+        prepared = self._prepared(images)
         if not self._heads:
-            return self._predictor(self._replicated, prepared), described
-        # The descriptors are the heads' input, so the backbone need not run twice.
-        return self._heads(self._replicated_heads, described[:, None, None]), described
+            return self._predictor(self._replicated, prepared), self.describe(prepared)
+        # The heads' input starts with the descriptors, so the backbone need not run twice.
+        inputs = self._head_inputs(prepared)
+        described = inputs[:, : sum(feature_groups(self.model))]
+        return self._heads(self._replicated_heads, inputs[:, None, None]), described
+
+    @functools.cached_property
+    def _head_inputs(self) -> Callable[[Any], np.ndarray]:
+        return Describer(self.model, self.weights[0], "head_inputs")
 
     @functools.cached_property
     def _heads(self) -> Predictor | None:
@@ -165,7 +173,7 @@ class Classifier:
 
     @functools.cached_property
     def _replicated_heads(self) -> list[Any]:
-        """Without the backbone, which `describe` holds."""
+        """Without the backbone, which `_head_inputs` holds."""
         return [
             devices.replicate(own | {FROZEN: {k: own[FROZEN][k] for k in ("mean", "scale")}})
             for own in self.weights

@@ -21,7 +21,12 @@ _CHANGED = {
 }
 # The release that cropped photos, and handed `recommended` over without being asked.
 _FIRST_WITH_PHOTOS = "0.3.0"
-_CHANGED_FOR_PHOTOS = {"data.resize": ("backbone", "stretch"), "data.find_shots": (False, True)}
+_RELEASES_WITH_PHOTOS = (_FIRST_WITH_PHOTOS, "0.4.0")
+_CHANGED_FOR_PHOTOS = {
+    "data.resize": ("backbone", "stretch"),
+    "data.find_shots": (False, True),
+    "model.patch_scores": (False, True),
+}
 _CHANGED_FOR_TUNING = {
     "augment.standard": (True, False),
     "tuning.head_epochs": (0, 10),
@@ -44,8 +49,8 @@ def _changes(config: ConfigDict) -> tuple[Mapping[str, tuple[Any, Any]], tuple[s
     if config.runtime.needs_accelerator:
         return _CHANGED, _RELEASES
     if config.model.tune_blocks:
-        return _CHANGED_FOR_PHOTOS | _CHANGED_FOR_TUNING, (_FIRST_WITH_PHOTOS,)
-    return _CHANGED_FOR_PHOTOS if config.model.backbone else {}, (_FIRST_WITH_PHOTOS,)
+        return _CHANGED_FOR_PHOTOS | _CHANGED_FOR_TUNING, _RELEASES_WITH_PHOTOS
+    return _CHANGED_FOR_PHOTOS if config.model.backbone else {}, _RELEASES_WITH_PHOTOS
 
 
 def had_other_defaults(config: ConfigDict, record: Mapping[str, Any]) -> bool:

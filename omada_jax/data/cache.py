@@ -151,6 +151,10 @@ class Shelf:
 
     folder: Path
 
+    def __contains__(self, number: int) -> bool:
+        """Without reading it, so it may still prove damaged."""
+        return os.path.exists(self._path(number))
+
     def get(self, number: int) -> bytes | None:
         """None if the entry is missing or damaged."""
         try:

@@ -9,8 +9,9 @@ import numpy as np
 
 from omada_jax.networks.backbones.backbone import Origin
 from omada_jax.networks.layers import Layers
+from omada_jax.networks.patch_pool import PatchPool, features_and_details
 
-FROZEN, BACKBONE = "frozen", "backbone"
+FROZEN, BACKBONE, POOL = "frozen", "backbone", "patch_pool"
 
 
 class Pretrained(nn.Module):
@@ -20,6 +21,7 @@ class Pretrained(nn.Module):
       tuned: How many of the backbone's last blocks train; -1 for the whole backbone.
       width: The hidden units of the head "mlp", or the landmarks of the head "kernel".
       reads_features: Whether its input is the backbone's features, and it holds the head alone.
+      patches: Whether the head "kernel" also takes what a `PatchPool` finds.
     """
 
     num_classes: int
@@ -29,6 +31,7 @@ class Pretrained(nn.Module):
     head: str = "mlp"
     width: int = 256
     reads_features: bool = False
+    patches: bool = False
 
     @property
     def feature_sizes(self) -> list[int]:
@@ -37,6 +40,14 @@ class Pretrained(nn.Module):
     @property
     def feature_size(self) -> int:
         return sum(self.feature_sizes)
+
+    @property
+    def pool(self) -> PatchPool:
+        return PatchPool(tuple(self.backbone.grid_sizes), self.num_classes)
+
+    @property
+    def head_input_size(self) -> int:
+        return self.feature_size + (sum(self.pool.sizes) + self.num_classes if self.patches else 0)
 
     def split(self, params: dict[str, Any]) -> dict[str, Any]:
         """The backbone's parameters, as this network's variables hold them."""
@@ -53,7 +64,7 @@ class Pretrained(nn.Module):
             x = jnp.broadcast_to(x, (*x.shape[:3], 3))  # As normalising does to grey images.
             self._add_placeholders(x)
         return self._classify(
-            x[:, 0, 0] if self.reads_features else self.features(x, layers), layers
+            x[:, 0, 0] if self.reads_features else self.head_inputs(x, layers), layers
         )
 
     def features(self, images: jax.Array, layers: Layers) -> jax.Array:
@@ -63,10 +74,20 @@ class Pretrained(nn.Module):
         }
         return self.backbone.clone(dtype=layers.dtype).apply({"params": params}, images)
 
+    def head_inputs(self, images: jax.Array, layers: Layers) -> jax.Array:
+        """The `features`, and after them the pool's."""
+        if not self.patches:
+            return self.features(images, layers)
+        frozen: Any = self.variables[FROZEN]
+        features, details = features_and_details(self.backbone.clone(), frozen[BACKBONE], images)
+        return jnp.concatenate([features, self.pool(frozen[POOL], details)], axis=1)
+
     def _add_placeholders(self, images: jax.Array) -> None:
         shapes = jax.eval_shape(self.backbone.init, jax.random.key(0), images)
         for collection, part in self.split(jax.tree.map(jnp.zeros_like, shapes["params"])).items():
             self.put_variable(collection, BACKBONE, part[BACKBONE])
+        if self.patches:
+            self.put_variable(FROZEN, POOL, {k: jnp.ones(v) for k, v in self.pool.shapes.items()})
 
     @nn.compact
     def _classify(self, features: jax.Array, layers: Layers) -> jax.Array:
@@ -74,12 +95,16 @@ class Pretrained(nn.Module):
             features += layers.feature_shift
         mean = self.variable(FROZEN, "mean", jnp.zeros, self.feature_size).value
         scale = self.variable(FROZEN, "scale", jnp.ones, self.feature_size).value
-        z = (features - mean) / scale
-        if self.head == "kernel":
-            return KernelHead(self.num_classes, tuple(self.feature_sizes), self.width, name="head")(
-                z
-            )
-        return MlpHead(self.num_classes, self.width, name="head")(z, layers)
+        z = (features[:, : self.feature_size] - mean) / scale
+        if self.head != "kernel":
+            return MlpHead(self.num_classes, self.width, name="head")(z, layers)
+        sizes = (*self.feature_sizes, *(self.pool.sizes if self.patches else ()))
+        head = KernelHead(self.num_classes, sizes, self.width, name="head")
+        if not self.patches:
+            return head(z)
+        pooled, scores = jnp.split(features[:, self.feature_size :], [sum(self.pool.sizes)], axis=1)
+        gain = self.param("gain", nn.initializers.zeros, ())
+        return head(jnp.concatenate([z, pooled], axis=1)) + gain * scores
 
 
 class MlpHead(nn.Module):

@@ -27,11 +27,24 @@ class Network(Protocol):
         """The features come in parts of these sizes, and each part has a kernel of its own."""
 
     @property
+    def grid_sizes(self) -> list[int]:
+        """How many numbers a patch has in each grid of `with_grids`."""
+
+    def with_grids(self, images: Any) -> tuple[Any, list[Any]]:
+        """The features, and patches [images, rows, columns, size] at several depths.
+
+        The last grid is the network's last. The others are searched for small things, and have
+        the same rows and columns.
+        """
+
+    @property
     def smallest_side(self) -> int:
         """Of an image. Sides that we choose are multiples of it."""
 
     def resized(self, params: dict[str, Any], height: int, width: int) -> dict[str, Any]:
         """The published parameters, adapted to images of that size."""
+
+    def __hash__(self) -> int: ...
 
     def init(self, *arguments: Any, **options: Any) -> Any: ...
 

@@ -30,6 +30,10 @@ class ResNet(nn.Module):
     groups = feature_sizes  # Its released name.
 
     @property
+    def grid_sizes(self) -> list[int]:
+        return list(self.widths[-2:])
+
+    @property
     def smallest_side(self) -> int:
         return 8
 
@@ -37,9 +41,13 @@ class ResNet(nn.Module):
         return params
 
     def __call__(self, images: jax.Array) -> jax.Array:
-        """The mean and spread of the last stage but one, and the mean of the last."""
-        middle, last = (jax.lax.collapse(x, 1, 3) for x in self.outputs(images)[-2:])
-        return jnp.concatenate([*mean_and_spread(middle), mean_and_spread(last)[0]], axis=-1)
+        return self.with_grids(images)[0]
+
+    def with_grids(self, images: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+        """The features are the last stage but one's mean and spread, and the last one's mean."""
+        grids = self.outputs(images)[-2:]
+        middle, last = (jax.lax.collapse(x, 1, 3) for x in grids)
+        return jnp.concatenate([*mean_and_spread(middle), mean_and_spread(last)[0]], axis=-1), grids
 
     @nn.compact
     def outputs(self, images: jax.Array) -> list[jax.Array]:

@@ -28,9 +28,8 @@ class Siglip(ViT):
     def setup(self) -> None:
         self.pool = _AttentionPool(self.heads, self.hidden, self.epsilon, self.dtype)
 
-    def __call__(self, images: jax.Array) -> jax.Array:
+    def pooled(self, outputs: list[jax.Array]) -> jax.Array:
         """The patches' mean and spread, halfway through and at the end, and then the embedding."""
-        outputs = self.outputs(images)
         middle, last = outputs[(self.depth - 1) // 2], outputs[-1]
         pooled = [*mean_and_spread(middle), *mean_and_spread(last), self.pool(last)]
         return jnp.concatenate(pooled, axis=-1)

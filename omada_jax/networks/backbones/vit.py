@@ -39,6 +39,10 @@ class ViT(nn.Module):
     groups = feature_sizes  # Its released name.
 
     @property
+    def grid_sizes(self) -> list[int]:
+        return [self.width] * 3
+
+    @property
     def smallest_side(self) -> int:
         return self.patch
 
@@ -73,8 +77,17 @@ class ViT(nn.Module):
         return params | {"stem": stem | {"positions": positions}}
 
     def __call__(self, images: jax.Array) -> jax.Array:
-        """The class token and the patches' mean and spread, halfway through and at the end."""
+        return self.pooled(self.outputs(images))
+
+    def with_grids(self, images: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+        """The grids are from halfway through, from three quarters, and from the end."""
         outputs = self.outputs(images)
+        shape = (images.shape[0], *(side // self.patch for side in images.shape[1:3]), self.width)
+        chosen = [outputs[(self.depth * quarters - 1) // 4] for quarters in (2, 3, 4)]
+        return self.pooled(outputs), [x[:, self.leading :].reshape(shape) for x in chosen]
+
+    def pooled(self, outputs: list[jax.Array]) -> jax.Array:
+        """The class token and the patches' mean and spread, halfway through and at the end."""
         pooled = [
             part
             for tokens in (outputs[(self.depth - 1) // 2], outputs[-1])

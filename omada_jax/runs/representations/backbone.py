@@ -21,6 +21,7 @@ from omada_jax.data.source import SPLITS
 from omada_jax.errors import UserError
 from omada_jax.methods import caches_blocks, fits_head, trains_on_features
 from omada_jax.networks.backbones import Backbone, load_backbone
+from omada_jax.networks.patch_pool import detail_size
 from omada_jax.networks.pretrained import Pretrained
 from omada_jax.runs import workdir
 from omada_jax.runs.identity import Record
@@ -34,6 +35,8 @@ COPY = "backbone.npz"
 # On a CPU: the share of the backbone's own image size, for sets of up to so many images.
 _SIZES_ON_CPU = ((1.0, 8_000), (0.75, 16_000))
 _LEAST_SIZE = 0.5
+# Patches stay in the cache. A set whose patches would take more than this does without them.
+_MOST_PATCH_BYTES = 8e9
 _logger = logging.getLogger(__name__)
 
 
@@ -136,10 +139,19 @@ def model_for(backbone: Backbone, settings: Settings, inputs: Inputs, labelled: 
     network = Pretrained(inputs.num_classes, backbone.network, backbone.origin, tuned)
     if fits_head(settings):
         network = network.clone(head="kernel", width=min(labelled, MOST_LANDMARKS))
+        network = network.clone(patches=keeps_patches(backbone, settings, inputs, labelled))
     elif settings.model.width:
         network = network.clone(width=settings.model.width)
     kind = SharedBackbone if trains_on_features(settings) else Model
     return kind.from_config(settings, inputs, network)
+
+
+def keeps_patches(backbone: Backbone, settings: Settings, inputs: Inputs, labelled: int) -> bool:
+    if not settings.model.patch_scores:
+        return False
+    return (
+        2 * labelled * detail_size(backbone.network, *inputs.image_shape[:2]) <= _MOST_PATCH_BYTES
+    )
 
 
 def variables_of(backbone: Backbone, model: Model) -> dict[str, np.ndarray]:

@@ -12,29 +12,37 @@ from omada_jax.classifier import suspected_shots
 from omada_jax.classifier.features import Extractor
 from omada_jax.classifier.kernel_task import Labelled
 from omada_jax.classifier.model import Inputs
+from omada_jax.classifier.patches import standardising
 from omada_jax.data.dataset import joined
 from omada_jax.data.images.lazy import LazyImages, Pixels
 from omada_jax.data.quality.shots import groups_of
 from omada_jax.networks.backbones import Backbone
 from omada_jax.networks.pretrained import FROZEN
 from omada_jax.runs import splits
+from omada_jax.runs.representations.patches import Patches
 
 if TYPE_CHECKING:
     from omada_jax.runs.plan import Plan
 
 _IMAGES_FOR_STATISTICS = 1024
-# A feature that barely varies in training must not be blown up when it does.
-_LEAST_SCALE = 0.05
 
 
 class Features:
-    def __init__(self, backbone: Backbone, inputs: Inputs, photos: data.Dataset, cache_dir: str):
-        self.extractor = Extractor(backbone, inputs, cache_dir)
+    def __init__(
+        self,
+        backbone: Backbone,
+        inputs: Inputs,
+        photos: data.Dataset,
+        cache_dir: str,
+        details: bool = False,
+    ):
+        self.extractor = Extractor(backbone, inputs, cache_dir, details)
         self.backbone, self.sizes = backbone, backbone.network.feature_sizes
         self._photos, self.splits = photos, splits.of(photos)
         self.sample = photos.train.images.select(
             slice(None, None, -(-len(photos.train) // _IMAGES_FOR_STATISTICS))
         )
+        self.patches = Patches(self, photos.num_classes)
 
     @functools.cached_property
     def _all(self) -> np.ndarray:
@@ -43,12 +51,16 @@ class Features:
     @functools.cached_property
     def dataset(self) -> data.Dataset:
         """With features [1, 1, size] in the place of images."""
-        parts = np.split(self._all[:, None, None], np.cumsum([len(s) for s in self.splits[:-1]]))
+        ends = np.cumsum([len(split) for split in self.splits[:-1]])
+        return self.holding(np.split(self._all[:, None, None], ends))
+
+    def holding(self, parts: list[np.ndarray]) -> data.Dataset:
+        """With these in the place of each split's images."""
         train, validation, test = (
             dataclasses.replace(split, images=part)
             for split, part in zip(self.splits, parts, strict=True)
         )
-        shape = data.Preprocessing(1, 1, self._all.shape[1])
+        shape = data.Preprocessing(1, 1, parts[0].shape[-1])
         return dataclasses.replace(
             self._photos, train=train, validation=validation, test=test, preprocessing=shape
         )
@@ -56,7 +68,8 @@ class Features:
     @property
     def labelled(self) -> Labelled:
         """The training images, and then the validation images."""
-        given, suspicion = self.of_splits(2), self.suspicion
+        given = self.of_splits(2)._replace(fit_pool=lambda: self.patches.fitted)
+        suspicion = self.suspicion
         return (
             given._replace(groups=suspicion.groups) if suspicion and suspicion.is_raised else given
         )
@@ -94,10 +107,7 @@ class Features:
     @functools.cached_property
     def standard(self) -> dict[str, np.ndarray]:
         """The `mean` and `scale` of each feature, from a sample of the training images."""
-        sample = self.extractor.cached(self.sample)
-        deviations = np.split(sample.std(axis=0), np.cumsum(self.sizes)[:-1])
-        scales = [np.maximum(own, _LEAST_SCALE * own.mean() + 1e-6) for own in deviations]
-        return {"mean": sample.mean(axis=0), "scale": np.concatenate(scales)}
+        return standardising(self.extractor.cached(self.sample), self.sizes)
 
     @property
     def start(self) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The two ways in which a pretrained backbone serves: once for each image, or in every step."""
+"""The ways in which a pretrained backbone serves: once for each image, or in every step."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from omada_jax.data.assembly import Framing
 from omada_jax.data.config import resolve
 from omada_jax.data.images.lazy import LazyImages, Pixels
 from omada_jax.data.source import SPLITS
+from omada_jax.methods import fits_head
 from omada_jax.networks.backbones import Backbone
 from omada_jax.omada.attack.feature_space import as_shifts
 from omada_jax.omada.attack.omada_set import OmadaSet
@@ -43,6 +44,7 @@ def _backbone_of(parts: Parts) -> Backbone:
 class _OnBackbone(Representation):
     features: Features = dataclasses.field()
     latent_space, auditor, is_for_photos = FeatureLatents(), KernelHeadLearner(), True
+    _needs_details = False
 
     @staticmethod
     def framing(settings: Settings, parts: Parts, run: epath.Path) -> Framing:
@@ -60,8 +62,14 @@ class _OnBackbone(Representation):
     def on(
         cls, dataset: Dataset, settings: Settings, parts: Parts, features: Features | None
     ) -> Representation:
-        given = (_backbone_of(parts), cls.inputs(parts, dataset), dataset, settings.data.cache_dir)
-        return cls(features or Features(*given))
+        own, inputs = _backbone_of(parts), cls.inputs(parts, dataset)
+        labelled = len(dataset.train) + len(dataset.validation)
+        # Under any method, so that a kernel head after it needs no second pass.
+        details = backbone.keeps_patches(own, settings, inputs, labelled)
+        if not features or (details and not features.extractor.detail_size):
+            features = Features(own, inputs, dataset, settings.data.cache_dir, details)
+        is_pooled = details and cls is FrozenFeatures and fits_head(settings)
+        return (FrozenPatches if is_pooled else cls)(features)
 
     @staticmethod
     def framed(dataset: Dataset, seen: Preprocessing) -> Dataset:
@@ -83,9 +91,10 @@ class _OnBackbone(Representation):
     def time(self, plan: Plan, trial: Trial) -> Plan:
         """The features that it computes for this are kept, and those in the cache cost nothing."""
         extractor, (wanted, uncached) = self.features.extractor, self._passes(plan)
-        lacking = [extractor.lacking(images) for images in wanted]
+        lacking = [extractor.lacking(images, details=self._needs_details) for images in wanted]
         new, most = sum(map(len, lacking)), int(np.argmax([len(rows) for rows in lacking]))
         a_pass = 0.0
+        extractor.check_room(new)
         if new + uncached > _FEW_PASSES:
             rows = lacking[most] if new > _FEW_PASSES else np.arange(len(wanted[most]))
             a_pass = extractor.seconds_an_image(wanted[most], rows)
@@ -133,6 +142,26 @@ class FrozenFeatures(_OnBackbone):
     def _passes(self, plan: Plan) -> tuple[list[LazyImages], int]:
         ood = [plan.ood_images] if isinstance(plan.ood_images, LazyImages) else []
         return [*(split.images for split in self.features.splits), *ood], corrupted_images(plan)
+
+
+class FrozenPatches(FrozenFeatures):
+    """For the kernel head, what a pool finds in the patches follows the features."""
+
+    _needs_details = True
+
+    def trained_on(self, dataset: Dataset) -> Dataset:
+        return self.features.patches.dataset
+
+    def of(self, images: Pixels) -> np.ndarray:
+        return self.features.patches.of(images)
+
+    def describer(self, model: Model, variables: Any) -> Describe:
+        return lambda features: features[:, 0, 0, : sum(self.features.sizes)]
+
+    def describe(self, plan: Plan) -> list[tuple[str, str]]:
+        size = 2 * self.features.extractor.detail_size * sum(map(len, self.features.splits))
+        text = "searched for small things, and used if that helps on held-out images"
+        return [*super().describe(plan), ("patches", f"{text}; {size / 1e9:.1f} GB of cache")]
 
 
 class TunedBackbone(_OnBackbone):
