@@ -8,6 +8,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, dataclass_transform
 
+EFFORTS = ("fast", "default", "best")
+
 
 @dataclass_transform(frozen_default=True)
 class Section(Mapping[str, Any]):
@@ -242,3 +244,4 @@ class Settings(Section):
     own: OwnSettings = dataclasses.field(default_factory=OwnSettings)
     decision: DecisionSettings = DecisionSettings()
     tuning: TuningSettings = TuningSettings()
+    effort: str = "default"  # With a backbone: one of `EFFORTS`.

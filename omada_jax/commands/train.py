@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 from omada_jax.commands import config_flags
 from omada_jax.errors import UserError
+from omada_jax.settings import EFFORTS
 
 
 def main(argv: Sequence[str]) -> int:
@@ -24,6 +25,13 @@ def main(argv: Sequence[str]) -> int:
         metavar="SOURCE",
         help="a folder with a folder of photos for each class, or other data. Short for "
         "--config=photos --config.data.source=SOURCE",
+    )
+    parser.add_argument(
+        "--effort",
+        choices=EFFORTS,
+        type=str.lower,
+        help="for photos: fast halves the image size, and best tries larger images and backbones "
+        "and keeps what wins on held-out images",
     )
     config_flags.add_config_flag(parser, required=False)
     config_flags.add_cluster_flags(parser)
@@ -48,6 +56,8 @@ def main(argv: Sequence[str]) -> int:
         and overrides.setdefault("data.source", arguments.source) != arguments.source
     ):
         parser.error("give SOURCE or --config.data.source, and not both")
+    if arguments.effort and overrides.setdefault("effort", arguments.effort) != arguments.effort:
+        parser.error("give --effort or --config.effort, and not both")
     if not arguments.topology:
         return _train(arguments, overrides)
     if not arguments.dry_run:

@@ -44,7 +44,13 @@ class Runner:
     def plan(self, job: Job) -> Plan:
         """Each distinct data set is read once."""
         key = job.config.data.to_json() + job.config.shift.to_json() + job.config.model.backbone
-        key += job.config.model.init_from
+        key += job.config.model.init_from + job.config.effort
+        if job.config.effort == "best":
+            raise UserError(
+                "A comparison gives every row the same images, so effort cannot be best. Run "
+                "`omada train --effort best`, and set the model.backbone and data.image_size that "
+                "it keeps."
+            )
         same_data = self._plan_of_data.get(key)
         plan = make_plan(
             *(job.config, self._runs / job.name, None, same_data, job.parts),

@@ -14,9 +14,11 @@ from omada_jax.methods import find_method, fits_head, trains_on_features
 from omada_jax.networks import build_network
 from omada_jax.omada.attack.rendering import RENDERERS
 from omada_jax.runtime import devices
+from omada_jax.settings import EFFORTS
 
 _NAMES: dict[str, Sequence[str]] = {
     "precision": ("auto", "float32", "bfloat16"),
+    "effort": EFFORTS,
     "ensemble.kind": ENSEMBLES,
     "train.optimiser": ("sgd", "muon", "adamw"),
     "train.class_weights": ("none", "balanced"),
@@ -141,6 +143,15 @@ def _check_backbone(config: ConfigDict) -> None:
     if not model.backbone:
         if model.tune_blocks:
             raise UserError("model.tune_blocks needs a model.backbone, as the photos config has.")
+        if config.effort != "default":
+            raise UserError(
+                f"effort={config.effort} chooses among pretrained backbones and image sizes, so it "
+                "needs the photos config. Otherwise, train.epochs sets how long a run takes."
+            )
+    elif config.effort == "best" and model.init_from:
+        raise UserError(
+            "model.init_from fixes the backbone and the size, so effort cannot be best."
+        )
     elif is_own(model.net):
         raise UserError(f"Give model.backbone or model.net={model.net}, and not both.")
     elif config.attack.warp and has_set:

@@ -80,4 +80,7 @@ def as_begun(config: ConfigDict, record: Mapping[str, Any]) -> ConfigDict:
         for key, change in _changes(config)[0].items():
             if (stored[key], given[key]) == change:
                 set_value(config, key, stored[key])
+    for key, value in record.get("effort", {}).get("given", {}).items():
+        if given[key] == value and config.effort == "best":  # It keeps the candidate that won.
+            set_value(config, key, stored[key])
     return config

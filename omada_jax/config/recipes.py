@@ -11,6 +11,7 @@ from omada_jax.config.defaults import default_config, freeze
 from omada_jax.errors import UserError
 from omada_jax.methods import find_method, trains_on_features
 
+DEFAULT_BACKBONE = "facebook/dinov2-small"
 # OMADA's Table A1: weight decay, epochs, the epochs at which the rate drops, batch size.
 _TABLE_A1 = {
     "densenet": (1e-4, 300, (150, 255), 64),
@@ -114,7 +115,7 @@ def photo_config(choices: str, source: str = "") -> ConfigDict:
         )
     config, method = _chosen(chosen, default_net="small"), find_method(chosen.method)
     config.data.update(source=source, resize="stretch", find_shots=True)
-    config.model.update(backbone="facebook/dinov2-small", patch_scores=True)
+    config.model.update(backbone=DEFAULT_BACKBONE, patch_scores=True)
     config.ensemble.dropout_rate = 0.2
     config.recommended.update(cutmix_share=0.0, noise_share=0.0)
     config.augment.pad = 8

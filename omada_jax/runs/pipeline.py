@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from omada_jax._moved import former_names
-from omada_jax.runs import frozen_default, phases, results, workdir
+from omada_jax.runs import effort, frozen_default, phases, results, workdir
 from omada_jax.runs.phases.phase import Prepared
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import devices
@@ -13,11 +13,14 @@ from omada_jax.storage import files
 
 def run(plan: Plan) -> dict[str, Any]:
     """Does whatever the workdir still lacks, and returns the content of `metrics.json`."""
+    if effort.is_open(plan) and plan.remake:
+        plan = effort.settled(plan, plan.remake)
     with plan.claimed():
         (unfinished,) = devices.any_host(not is_finished(plan))
         if not unfinished:
             return files.read_json(plan.workdir / "metrics.json")
-        prepared = _make(plan, plan.all_phases, Prepared())
+        chosen = {"effort": plan.record["effort"]} if "effort" in plan.record else {}
+        prepared = _make(plan, plan.all_phases, Prepared(metrics=chosen))
         devices.wait_for_hosts("results written")
         return prepared.metrics
 

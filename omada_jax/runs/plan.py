@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,15 @@ from omada_jax.errors import UserError
 from omada_jax.methods import Ingredients, build_augmentations, find_method
 from omada_jax.omada.generator.task import GeneratorTask
 from omada_jax.omada.generator.variational import VariationalTask
-from omada_jax.runs import decisions, identity, image_list, seen_images, starting_weights, workdir
+from omada_jax.runs import (
+    decisions,
+    effort,
+    identity,
+    image_list,
+    seen_images,
+    starting_weights,
+    workdir,
+)
 from omada_jax.runs.learners import learner_for
 from omada_jax.runs.learners.learner import Learner
 from omada_jax.runs.learners.training_loop import LoopLearner
@@ -63,6 +71,8 @@ class Plan:
     learner: Learner = dataclasses.field(default_factory=LoopLearner)
     # The images that trained the starting weights, as `seen_images.find` gives them.
     seen_before: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
+    # Plans another config for the same folder and source.
+    remake: "Callable[[ConfigDict], Plan] | None" = None
 
     def __post_init__(self) -> None:
         if self.features is not self.representation.features:  # They were given on their own.
@@ -157,6 +167,7 @@ class Plan:
             *([("shots", found)] if (found := shots.described(dataset)) else ()),
             *((key, f"{code.spec}, in {code.file}") for key, code in self.parts.code.items()),
             *self.representation.describe(self),
+            *effort.describe(self),
         ]
         if start := self.parts.weights:
             head = "" if start.class_names == list(dataset.class_names) else ", with a new head"
@@ -183,9 +194,11 @@ def make_plan(
     """
     host.keep_freed_memory()
     config, path = with_defaults(config).lock(), files.absolute(folder)
+    given, begun = dataset, {}
     if (path / "config.json").exists():
-        begun, hands_over = workdir.read_record(path), False
+        begun, hands_over, named = workdir.read_record(path), False, config.model.backbone
         config = as_begun(config, begun).lock()
+        parts = parts if config.model.backbone == named else None
     check_config(config)
     workdir.check_config_matches(path, config)
     parts = parts or Parts.of(config, path)
@@ -212,11 +225,13 @@ def make_plan(
         ood_fingerprint = "" if ood is None else data.Split(ood, np.zeros(len(ood))).fingerprint()
         record = workdir.describe(config, dataset, inputs, ood_fingerprint)
     record["parts"] = parts.entries
+    record |= {"effort": begun["effort"]} if "effort" in begun else {}
     path = workdir.numbered(path, record) if numbered else path
     workdir.check_data_matches(path, record)
     features = same_data_as.features if same_data_as else None
     plan = plan_on(config, path, dataset, parts, record, ood, features)
-    plan = dataclasses.replace(plan, seen_before=seen)
+    remake = functools.partial(make_plan, folder=path, dataset=given, stored=stored)
+    plan = dataclasses.replace(plan, seen_before=seen, remake=remake)
     parts.check(settings, plan.model)
     if parts.weights:
         parts.weights.weights_for(plan.model, dataset.class_names)

@@ -30,6 +30,13 @@ _MANY_RELABELLED = 0.05
 def verdict(inputs: ReportInputs) -> list[Finding]:
     """One finding for each question that the inputs can answer."""
     findings = [*_dominant_class(inputs), _accuracy(inputs)]
+    if effort := inputs.metrics.get("effort"):
+        tried = "; ".join(
+            f"{each['name']}, {percent(each['accuracy'])} and {each['nll']:.3f}"
+            for each in effort["tried"]
+        )
+        detail = f"The held-out accuracy and NLL of each candidate were: {tried}."
+        findings.append(Finding("Effort", f"Kept {effort['kept']}", detail))
     if tuning := inputs.metrics.get("tuning"):
         kept = "the tuned model" if tuning["kept"] == "tuned" else "the frozen default"
         findings.append(Finding("Fine-tuning", f"Kept {kept}", tuning["reason"]))

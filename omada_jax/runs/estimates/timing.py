@@ -9,7 +9,7 @@ import numpy as np
 from omada_jax._moved import former_names
 from omada_jax.classifier.model import images_at_once
 from omada_jax.data.images.lazy import LazyImages
-from omada_jax.runs import phases, splits
+from omada_jax.runs import effort, phases, splits
 from omada_jax.runs.phases.phase import Trial
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import host
@@ -33,6 +33,7 @@ class Estimate:
 def estimate(plan: Plan) -> Estimate:
     """For a run from nothing, started after this. Writes nothing in the workdir."""
     trial = Trial(seconds={"start": time.process_time()})  # Importing, and reading the data.
+    effort.time(plan, trial)
     plan = plan.representation.time(plan, trial)
     # Large images take long, and a few tell as much as all.
     validation = plan.trained_on.validation

@@ -70,7 +70,9 @@ def _record_of(run: epath.Path | None) -> Record | None:
     return workdir.read_record(run) if run and (run / "config.json").exists() else None
 
 
-def framing(config: DataSettings, backbone: Backbone, run: epath.Path | None = None) -> Framing:
+def framing(
+    config: DataSettings, backbone: Backbone, run: epath.Path | None = None, fast: bool = False
+) -> Framing:
     """A run that has started keeps the size that was chosen for it, on whatever machine."""
     if 0 < config.image_size < backbone.smallest_side:
         raise UserError(
@@ -79,6 +81,7 @@ def framing(config: DataSettings, backbone: Backbone, run: epath.Path | None = N
         )
     record = _record_of(run)
     side = config.image_size or (record["dataset"]["preprocessing"]["height"] if record else 0)
+    side = side or (chosen_side(backbone, 0, fast) if fast else 0)
     return functools.partial(_preprocessing, dataclasses.replace(config, image_size=side), backbone)
 
 
@@ -95,11 +98,12 @@ def _preprocessing(config: DataSettings, backbone: Backbone, images: int) -> dat
     )
 
 
-def chosen_side(backbone: Backbone, images: int) -> int:
-    """The backbone's own size; on a CPU, less for many images, in whole patches."""
+def chosen_side(backbone: Backbone, images: int, fast: bool = False) -> int:
+    """The backbone's own size; less if `fast`, or for many images on a CPU. In whole patches."""
     own, step = min(backbone.expects.size, MAX_SIDE), backbone.smallest_side
     share = next((share for share, most in _SIZES_ON_CPU if images <= most), _LEAST_SIZE)
-    return max(step, round(own * (share if devices.on_cpu() else 1)) // step * step)
+    share = _LEAST_SIZE if fast else share if devices.on_cpu() else 1
+    return max(step, round(own * share) // step * step)
 
 
 def reframed(dataset: data.Dataset, choose: Framing) -> data.Dataset:

@@ -48,7 +48,8 @@ class _OnBackbone(Representation):
 
     @staticmethod
     def framing(settings: Settings, parts: Parts, run: epath.Path) -> Framing:
-        return backbone.framing(resolve(settings.data), _backbone_of(parts), run)
+        fast = settings.effort == "fast"
+        return backbone.framing(resolve(settings.data), _backbone_of(parts), run, fast)
 
     @staticmethod
     def inputs(parts: Parts, dataset: Dataset) -> Inputs:
