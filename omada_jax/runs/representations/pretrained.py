@@ -140,6 +140,12 @@ class FrozenFeatures(_OnBackbone):
     def describer(self, model: Model, variables: Any) -> Describe:
         return lambda features: features[:, 0, 0]
 
+    def describe(self, plan: Plan) -> list[tuple[str, str]]:
+        rows = super().describe(plan)
+        if plan.settings.model.patch_scores and not self.features.extractor.detail_size:
+            rows.append(("patches", "too many to keep, so small things may be missed"))
+        return rows
+
     def _passes(self, plan: Plan) -> tuple[list[LazyImages], int]:
         ood = [plan.ood_images] if isinstance(plan.ood_images, LazyImages) else []
         return [*(split.images for split in self.features.splits), *ood], corrupted_images(plan)
@@ -162,7 +168,7 @@ class FrozenPatches(FrozenFeatures):
     def describe(self, plan: Plan) -> list[tuple[str, str]]:
         size = 2 * self.features.extractor.detail_size * sum(map(len, self.features.splits))
         text = "searched for small things, and used if that helps on held-out images"
-        return [*super().describe(plan), ("patches", f"{text}; {size / 1e9:.1f} GB of cache")]
+        return [*super().describe(plan), ("patches", f"{text}; {size / 1e6:,.0f} MB of cache")]
 
 
 class TunedBackbone(_OnBackbone):
