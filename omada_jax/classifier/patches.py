@@ -14,7 +14,8 @@ from omada_jax.runtime.monitor import progress_bar
 _FOLDS = 4
 _BATCH = 32
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 10, 100, 400
-_RATE, _DECAY = 0.005, 0.1
+# The rate is divided by the root of a patch's size, so that scores move alike at any size.
+_RATE, _DECAY = 0.14, 0.1
 # The scores cost in proportion to the classes. With more than these, they stay at zero.
 _MOST_CLASSES = 50
 # The scores train on a sample, which is held in 8 bits with this many steps to a deviation.
@@ -165,7 +166,7 @@ def _train_scores(
     counted = (folds[:, None] != np.arange(_FOLDS + 1)) * (importance / importance.mean())[:, None]
     wanted = (counted[..., None] * targets[:, None]).astype(np.float32)
     steps = _steps(count)
-    schedule = optax.cosine_decay_schedule(_RATE, steps)
+    schedule = optax.cosine_decay_schedule(_RATE / size**0.5, steps)
     optimiser = optax.adamw(schedule, weight_decay=_DECAY, mask=(True, False))
 
     def loss(params: Any, batch: jax.Array, wanted: jax.Array) -> jax.Array:

@@ -52,8 +52,8 @@ def test_the_pool_equals_its_formulas(marked):
     inverse = np.linalg.inv(covariance + 0.01 * np.trace(covariance) / 8 * np.eye(8))
     for own, row in zip(tokens, found * [*variables["scale"], 1, 1], strict=True):
         gaps = distance.cdist(own, [own.mean(axis=0)], "mahalanobis", VI=inverse)[:, 0]
-        expected = special.softmax(2 * stats.zscore(gaps)) @ own
-        np.testing.assert_allclose(row[3:11] + variables["mean"][3:], expected, atol=0.1)
+        expected = special.softmax(2 * gaps / np.sqrt(gaps.var() + 0.01)) @ own
+        np.testing.assert_allclose(row[3:11] + variables["mean"][3:], expected, atol=0.01)
 
 
 def test_one_odd_patch_is_found_by_its_score_and_by_its_distance(marked):
@@ -79,6 +79,7 @@ def test_a_rows_own_group_never_trains_its_scores():
     assert moved[groups == 0].max() < moved.max() / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dinov2", "registers", "siglip", "resnet"])
 def test_details_come_with_the_usual_features(kind):
     backbone = load_backbone(str(FOLDER / kind))
