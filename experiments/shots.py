@@ -89,8 +89,9 @@ def _run(source: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
         "objects": metrics.get("shots", {}).get("objects", 0),
     }
     for target in _TARGETS:
-        given = {"logits": held_out.logits, "groups": held_out.groups}
-        answers = omada_jax.calibrate(held_out.labels, **given, target_error=target).answer(test)
+        given: dict[str, Any] = {"logits": held_out.logits, "groups": held_out.groups}
+        decision = omada_jax.calibrate(held_out.require_labels(), **given, target_error=target)
+        answers = decision.answer(test)
         wrong = (answers.labels != test.labels)[answers.accepted]
         figures[f"made_{target}"] = len(wrong) > 0
         figures[f"broken_{target}"] = bool(wrong.sum() > target * len(wrong))

@@ -19,7 +19,7 @@ _KINDS = {
     "images": ("decoded images", rf"{_KEY}(\.npy|\.crc|\.{_KEY}\.partial)?"),
     "features": ("backbones' features", _KEY),
     "patches": ("backbones' patches", _KEY),
-    "copies": ("near copies that were found", r"[0-9a-f]{2}/[0-9a-f]{16}"),
+    "copies": ("near copies and shots that were found", r"[0-9a-f]{2}/[0-9a-f]{16}"),
     "archives": ("unpacked archives", _KEY),
     "tfds": ("TFDS sets as arrays", _KEY),
     "compiled": ("compiled programs", r".+-[0-9a-f]{64}(-cache|-atime)?"),
