@@ -17,7 +17,9 @@ from omada_jax.data.quality.neighbours import Cells
 
 # An image is linked to its nearest, and to those with which it is among each other's nearest few.
 _NEAREST, _PROBES = 5, 4
-_LARGEST, _MOST_OF_A_CLASS = 32, 1 / 3
+# A group's most points, and its most of a class: on trial, and once the suspicion is raised. A
+# scene that is cut in two would still vouch for itself.
+_LARGEST, _ON_TRIAL, _ONCE_RAISED = 32, 1 / 3, 1 / 2
 _FEWEST_OBJECTS, _LANDMARKS, _RIDGE, _ROWS_AT_ONCE = 40, 2048, 0.1, 2048
 # Distinct objects lose accuracy too without their neighbours. So errors must grow by this factor,
 # and beyond that by this share of the objects and by this many of them.
@@ -29,8 +31,8 @@ class Suspicion(NamedTuple):
 
     Attributes:
       groups: Numbers that neighbours share, for each image.
-      with_neighbours: The accuracy when groups of these sizes and classes are drawn at random.
-      without_neighbours: The accuracy when these groups are held out together.
+      with_neighbours: The accuracy when groups of the trial's sizes and classes are random.
+      without_neighbours: The accuracy when the trial's groups are held out together.
     """
 
     groups: np.ndarray
@@ -66,12 +68,14 @@ def examine(
     if len(first) < _FEWEST_OBJECTS:
         return None
     points, labels = _means(standardised, of_row), labels[first]
-    groups = _neighbourhoods(points, labels)
+    links = _links(points)
+    groups = _neighbourhoods(links, labels, _ON_TRIAL)
     # Holding out any part of a small class costs accuracy, so the comparison pays that too.
     shuffled, draws = np.empty_like(groups), np.random.default_rng(0).random(len(labels))
     shuffled[np.argsort(labels, kind="stable")] = groups[np.lexsort((draws, labels))]
     usual, apart = (_errors(points, labels, each) for each in (shuffled, groups))
     is_raised = apart >= _FACTOR * usual + max(_MORE_SHARE * len(labels), _MORE_OBJECTS)
+    groups = _neighbourhoods(links, labels, _ONCE_RAISED) if is_raised else groups
     return Suspicion(groups[of_row], 1 - usual / len(labels), 1 - apart / len(labels), is_raised)
 
 
@@ -86,16 +90,22 @@ def _means(standardised: Callable[[slice], np.ndarray], of_row: np.ndarray) -> n
     return points
 
 
-def _neighbourhoods(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Links go by the features alone, the closest first, until a group would be too large."""
+def _links(points: np.ndarray) -> np.ndarray:
+    """[links, 2], the closest first. Links within classes alone would bias the trial."""
     others, gaps = Cells(points, _PROBES).nearest(points, _NEAREST)
     rows = np.arange(len(points))
     is_mutual = (others[others] == rows[:, None, None]).any(axis=2)
     first, place = np.nonzero((is_mutual | (np.arange(_NEAREST) == 0)) & (others >= 0))
     links = np.column_stack([first, others[first, place]])
-    most = np.minimum(_LARGEST, _MOST_OF_A_CLASS * np.bincount(labels)[labels])
+    return links[np.argsort(gaps[first, place], kind="stable")]
+
+
+def _neighbourhoods(links: np.ndarray, labels: np.ndarray, share_of_class: float) -> np.ndarray:
+    """Each link joins two groups, unless that would make one too large."""
+    rows = np.arange(len(labels))
+    most = np.minimum(_LARGEST, share_of_class * np.bincount(labels)[labels])
     group, members = rows.copy(), {row: [row] for row in rows.tolist()}
-    for link in links[np.argsort(gaps[first, place], kind="stable")]:
+    for link in links:
         one, other = group[link]
         if one != other and len(members[one]) + len(members[other]) <= most[link].min():
             group[members[other]] = one
