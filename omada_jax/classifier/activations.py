@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,12 +15,14 @@ import numpy as np
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.data import cache
 from omada_jax.data.images.lazy import LazyImages, Pixels
+from omada_jax.errors import UserError
 from omada_jax.networks.backbones import Backbone
 from omada_jax.networks.backbones.backbone import describe_network
 from omada_jax.networks.backbones.last_blocks import LastBlocks
 from omada_jax.runtime.monitor import progress_bar
 
 _MOST_THREADS, _IMAGES_QUEUED = 8, 32
+_logger = logging.getLogger(__name__)
 
 
 class Activations(LazyImages):
@@ -58,6 +61,7 @@ class FrozenBlocks:
         weights = (describe_network(backbone.network), backbone.origin.sha256, tuned)
         name = cache.key(weights, list(inputs.mean), list(inputs.std), list(inputs.image_shape))
         self._folder = cache.directory(cache_dir).absolute() / "activations" / name
+        self._has_room = True
 
     def __call__(self, images: Pixels) -> Activations:
         """Computed whenever they are read, and not kept."""
@@ -71,7 +75,8 @@ class FrozenBlocks:
         def read(row: int) -> np.ndarray:
             if not (stored := shelf.get(number := int(images.hashes[row]))):
                 stored = self._computed(images[row]).clip(-largest, largest).astype(dtype).tobytes()
-                shelf.put(number, stored)
+                if self._has_room:
+                    shelf.put(number, stored)
             return np.frombuffer(stored, dtype).reshape(self.shape)
 
         return Activations(self.shape, images.hashes, np.arange(len(images)), read)
@@ -80,14 +85,16 @@ class FrozenBlocks:
         shelf = cache.Shelf(self._folder / dtype)
         return images.select(np.flatnonzero([not shelf.get(n) for n in images.hashes.tolist()]))
 
-    def check_room(self, images: LazyImages, dtype: str) -> None:
-        cache.make_room(self._folder, len(images) * self.shape[1] * np.dtype(dtype).itemsize)
-
     def fill(self, images: LazyImages, dtype: str) -> None:
-        """On several cores, and with a progress bar."""
+        """On several cores, and with a progress bar. Without room for all, it keeps no more."""
         if not len(images := self.lacking(images, dtype)):
             return
-        self.check_room(images, dtype)
+        try:
+            cache.make_room(self._folder, len(images) * self.shape[1] * np.dtype(dtype).itemsize)
+        except UserError as error:
+            _logger.warning("The frozen blocks will run in every epoch, which is slow. %s", error)
+            self._has_room = False
+            return
         start, read = time.monotonic(), self.cached(images, dtype).read
         with (
             progress_bar("frozen blocks", len(images), unit="image") as bar,

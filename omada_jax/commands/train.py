@@ -104,6 +104,7 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
     from omada_jax.runs.plan import make_plan
     from omada_jax.runs.representations.choice import representation_for
     from omada_jax.runs.reuse import default_folder, new_folder
+    from omada_jax.runs.run import Run
     from omada_jax.runtime import devices
 
     config_flags.start_jax(arguments)
@@ -139,7 +140,7 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
                 logging.getLogger(__name__).warning("%s", warning)
         verdict = findings_text(Finding(**finding) for finding in metrics.get("verdict", ()))
         sections = [
-            summary_table(plan.config.method, metrics),
+            summary_table(Run(plan.workdir).kept_settings.method, metrics),
             verdict,
             f"Report: {plan.workdir}/report.html",
         ]

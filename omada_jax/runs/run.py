@@ -54,7 +54,7 @@ class Run:
     def __repr__(self) -> str:
         config, dataset = self.config, self._record["dataset"]["name"]
         network = config.model.backbone or config.model.net
-        title = f"Run {self.workdir}: {config.method} with {network} on {dataset}"
+        title = f"Run {self.workdir}: {self.kept_settings.method} with {network} on {dataset}"
         if not (self.workdir / "metrics.json").exists():
             return f"{title}, not finished"
         return f"{title}\n{summary_table('', self.metrics)}"

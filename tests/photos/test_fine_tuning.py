@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import types
 from pathlib import Path
 
 import jax
@@ -119,6 +120,18 @@ def test_a_damaged_entry_of_the_cache_is_computed_again(tmp_path, passes):
     np.testing.assert_array_equal(kept[:], first)
     assert len(passes) == 4
     np.testing.assert_allclose(first, blocks(pixels)[:], rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_without_room_in_the_cache_the_frozen_blocks_run_each_time(tmp_path, caplog, monkeypatch):
+    images = LazyImages.of(np.zeros((1, 14, 14, 3), np.uint8), np.zeros(1, np.uint64))
+    inputs = Inputs([14, 14, 3], 2, [0.5] * 3, [0.2] * 3)
+    blocks = FrozenBlocks(load_backbone(BACKBONE), inputs, 1, str(tmp_path))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=10))
+    blocks.fill(images, "float32")
+    assert "every epoch" in caplog.text
+    np.testing.assert_array_equal(blocks.cached(images, "float32")[:], blocks(images)[:])
+    assert not list(tmp_path.glob("activations/*/*"))
 
 
 @pytest.mark.parametrize(

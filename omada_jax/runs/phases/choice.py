@@ -26,7 +26,7 @@ def is_needed(config: ConfigDict) -> bool:
     return bool(config.model.tune_blocks and config.tuning.must_win)
 
 
-def _frozen_plan(plan: Plan) -> Plan:
+def frozen_plan(plan: Plan) -> Plan:
     from omada_jax.runs.plan import plan_on  # It lists the phases.
 
     record = frozen_default.record_of(plan.record)
@@ -38,7 +38,7 @@ def _frozen_plan(plan: Plan) -> Plan:
 
 
 def _make(plan: Plan, prepared: Prepared) -> None:
-    frozen, tuned = _frozen_plan(plan), prepared.trained
+    frozen, tuned = frozen_plan(plan), prepared.trained
     assert tuned
     _logger.info("Fitting the frozen default, to compare the tuned model with.")
     fitted = frozen.learner.fit(frozen, Prepared())
@@ -87,7 +87,7 @@ def _reason(found: Contest, images: int, balanced: bool) -> str:
 
 
 def _time(plan: Plan, trial: Trial) -> None:
-    frozen, own = _frozen_plan(plan), Trial()
+    frozen, own = frozen_plan(plan), Trial()
     frozen.learner.time(frozen, own)
     trial.seconds["frozen default"] = sum(own.seconds.values())
     trial.more_bytes += own.more_bytes

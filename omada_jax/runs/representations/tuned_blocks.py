@@ -73,11 +73,8 @@ class TunedBlocks(TunedBackbone):
         return self._blocks(images)
 
     def time(self, plan: Plan, trial: Trial) -> Plan:
-        new = 0
-        for name, dtype in _DTYPES.items():
-            lacking = self._blocks.lacking(getattr(plan.dataset, name).images, dtype)
-            self._blocks.check_room(lacking, dtype)
-            new += len(lacking)
+        sets = ((getattr(plan.dataset, name).images, dtype) for name, dtype in _DTYPES.items())
+        new = sum(len(self._blocks.lacking(*each)) for each in sets)
         if new:
             few = self.of(plan.dataset.train.images[:_IMAGES_TO_TIME])
             few[:1]  # It compiles.
