@@ -21,7 +21,7 @@ from torch import nn
 from torch.nn import functional
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-RATES, BATCH, ALPHA = (3e-4, 1e-3, 3e-3), 16, 0.1
+RATES, BATCH, ALPHA = (3e-4, 3e-3), 16, 0.1
 
 
 class Block(nn.Module):

@@ -32,7 +32,7 @@ from omada_jax.data.source import SPLITS
 from omada_jax.evaluation import Predictions, measure
 from omada_jax.evaluation.contest import contest
 from omada_jax.evaluation.temperature import fit_temperature
-from omada_jax.runs import identity
+from omada_jax.runs import identity, pipeline
 from omada_jax.runs.phases.choice import frozen_plan
 from omada_jax.runs.phases.phase import Prepared
 from omada_jax.runs.plan import Plan, make_plan
