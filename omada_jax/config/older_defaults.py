@@ -29,6 +29,8 @@ _CHANGED_FOR_PHOTOS = {
 }
 _CHANGED_FOR_TUNING = {
     "augment.standard": (True, False),
+    "train.learning_rate": (1e-3, 1e-4),
+    "train.backbone_rate": (2e-5, 2e-4),
     "tuning.head_epochs": (0, 10),
     "tuning.cache_blocks": (False, True),
     "tuning.must_win": (False, True),

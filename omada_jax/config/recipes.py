@@ -129,6 +129,9 @@ def photo_config(choices: str, source: str = "") -> ConfigDict:
         config.evaluation.batch_size = 16
     if chosen.tune_blocks:
         config.tuning.update(head_epochs=10, cache_blocks=True, must_win=True)
+        config.train.learning_rate = 1e-4
+    if 0 < chosen.tune_blocks <= 2:
+        config.train.backbone_rate = 2e-4
     config.generator.update(steps=400, hidden=256, learning_rate=1e-3)
     config.attack.update(steps=20, step_size=0.03, samples_per_path=2)
     config.runtime.checkpoint_seconds = 60.0
