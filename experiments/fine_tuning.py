@@ -127,7 +127,8 @@ def promises() -> Iterator[dict[str, Any]]:
 
 def resnet(arguments: argparse.Namespace, name: str) -> Iterator[dict[str, Any]]:
     """The script gets the very pixels and splits that ours has."""
-    plan, arrays = plan_for(arguments, name, {}), {}
+    plan = plan_for(arguments, name, {})
+    arrays: dict[str, Any] = {}
     if not (result := plan.workdir.with_name(f"{plan.workdir.name}-resnet.json")).exists():
         for split in SPLITS:
             own = getattr(plan.dataset, split)

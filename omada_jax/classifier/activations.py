@@ -60,7 +60,7 @@ class FrozenBlocks:
         self.shape = _shape_before(self._last)
         weights = (describe_network(backbone.network), backbone.origin.sha256, tuned)
         name = cache.key(weights, list(inputs.mean), list(inputs.std), list(inputs.image_shape))
-        self._folder = cache.directory(cache_dir).absolute() / "activations" / name
+        self._folder = cache.directory(cache_dir).absolute() / "blocks" / name
         self._has_room = True
 
     def __call__(self, images: Pixels) -> Activations:

@@ -20,7 +20,7 @@ _KINDS = {
     "features": ("backbones' features", _KEY),
     "patches": ("backbones' patches", _KEY),
     "copies": ("near copies and shots that were found", r"[0-9a-f]{2}/[0-9a-f]{16}"),
-    "activations": ("frozen blocks' output, for fine-tuning", _KEY),
+    "blocks": ("frozen blocks' output, for fine-tuning", _KEY),
     "archives": ("unpacked archives", _KEY),
     "tfds": ("TFDS sets as arrays", _KEY),
     "compiled": ("compiled programs", r".+-[0-9a-f]{64}(-cache|-atime)?"),

@@ -116,7 +116,7 @@ def test_a_damaged_entry_of_the_cache_is_computed_again(tmp_path, passes):
     blocks = FrozenBlocks(load_backbone(BACKBONE), inputs, 1, str(tmp_path))
     kept = blocks.cached(LazyImages.of(pixels, np.arange(3, dtype=np.uint64)), "float16")
     first = kept[:]
-    next(tmp_path.glob("activations/*/*/*/*")).write_bytes(b"half written")
+    next(tmp_path.glob("blocks/*/*/*/*")).write_bytes(b"half written")
     np.testing.assert_array_equal(kept[:], first)
     assert len(passes) == 4
     np.testing.assert_allclose(first, blocks(pixels)[:], rtol=1e-3, atol=1e-6)
@@ -131,7 +131,7 @@ def test_without_room_in_the_cache_the_frozen_blocks_run_each_time(tmp_path, cap
     blocks.fill(images, "float32")
     assert "every epoch" in caplog.text
     np.testing.assert_array_equal(blocks.cached(images, "float32")[:], blocks(images)[:])
-    assert not list(tmp_path.glob("activations/*/*"))
+    assert not list(tmp_path.glob("blocks/*/*"))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class LazyImages:
     rows: np.ndarray
     read: Callable[[int], np.ndarray]
 
-    dtype = np.dtype(np.uint8)
+    dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
     ndim = 4
 
     @classmethod
