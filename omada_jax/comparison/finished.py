@@ -66,7 +66,10 @@ def read_run(folder: epath.Path, split: str) -> Finished:
     metrics = files.read_json(folder / "metrics.json")
     record = read_record(folder)
     bins = record["config"]["evaluation"]["bins"]
-    predictions = Predictions(**files.read_arrays(folder / "predictions" / f"{split}.npz"))  # type: ignore[arg-type]
+    arrays = files.read_arrays(folder / "predictions" / f"{split}.npz")
+    predictions = Predictions(
+        arrays["logits"], arrays["labels"], soft_labels=arrays.get("soft_labels")
+    )
     if split == "validation":
         # The kernel head predicts the training images too, and the validation images come last.
         rows = slice(-record["dataset"]["counts"]["validation"], None)

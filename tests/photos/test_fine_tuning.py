@@ -186,6 +186,20 @@ def test_a_tuned_model_that_wins_is_kept_and_calibrated_on_the_validation_images
 
 
 @pytest.mark.slow
+@pytest.mark.extended
+def test_a_comparison_makes_the_choice_once_for_an_ensemble(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("omada_jax.evaluation.contest.Contest.is_won", True)
+    given = {"data.source": photos, "model.backbone": BACKBONE, "evaluation.bootstrap": 0}
+    given |= {"train.epochs": 1, "ensemble.size": 2, "generator.steps": 10}
+    row = "omada+tune_blocks=1+ensemble=deep"
+    assert row in repr(omada_jax.compare("photos", [row], tmp_path, given, seeds=1))
+    (frozen,) = tmp_path.glob("runs/*/frozen")
+    run = omada_jax.open_run(frozen.parent)
+    found = run.classifier().logits(run.dataset().test.images)
+    np.testing.assert_allclose(found, logits_of(run.workdir), atol=1e-3)
+
+
+@pytest.mark.slow
 def test_the_blocks_start_to_train_under_a_head_that_is_already_right(photos, tmp_path):
     config = photo_config(f"{TUNED},ensemble=deep", photos, ensemble__size=2)
     plan = make_plan(config, tmp_path)
