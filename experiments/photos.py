@@ -28,7 +28,8 @@ def files_of(source: Path) -> list[Path]:
 
 def tile_folds(source: Path, seed: int = 0) -> Iterator[dict[str, str]]:
     """For each fold, the keys of a table that tests on it. Its column `tile` names the tiles."""
-    files, firsts = files_of(source), {}
+    files = files_of(source)
+    firsts: dict[Path, Path] = {}
     for name in {file.parent.name for file in files}:
         firsts |= first_of_tile(file for file in files if file.parent.name == name)
     names = [f"{file.parent.name}/{firsts[file].name}" for file in files]
