@@ -20,6 +20,7 @@ _RATE, _DECAY = 0.14, 0.1
 _MOST_CLASSES = 50
 # The scores train on a sample, which is held in 8 bits with this many steps to a deviation.
 _SAMPLE_BYTES, _STEPS_A_DEVIATION = 400 << 20, 12
+_DOMINANT = 0.6
 _IMAGES_FOR_STATISTICS, _PATCHES_OF_EACH = 384, 128
 # Added to each variance, as a share of their mean, so that whitening does not blow up noise.
 _SHRINKAGE = 0.01
@@ -37,11 +38,15 @@ class Fit(NamedTuple):
 
 
 def fit(pool: PatchPool, read: Read, labels: np.ndarray, groups: np.ndarray) -> Fit:
-    """`labels` are class numbers or soft labels. Only the scores learn from them."""
+    """`labels` are class numbers or soft labels."""
     rng, rows = np.random.default_rng(0), np.arange(len(labels))
     hard = labels if labels.ndim == 1 else labels.argmax(axis=1)
     folds = _deal_folds(hard, groups, rng)
-    variables, mean, deviation = _statistics(pool, read, rng, len(rows))
+    # Where most images are of one class, as sound parts are, that class says what is usual.
+    usual = np.flatnonzero(hard == np.bincount(hard).argmax())
+    variables, mean, deviation = _statistics(
+        pool, read, usual if len(usual) > _DOMINANT * len(rows) else rows, rng
+    )
     weights = np.zeros((len(mean), _FOLDS + 1, pool.num_classes), np.float32)
     biases = np.zeros(weights.shape[1:], np.float32)
     if pool.num_classes <= _MOST_CLASSES:
@@ -118,11 +123,11 @@ def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def _statistics(
-    pool: PatchPool, read: Read, rng: np.random.Generator, count: int
+    pool: PatchPool, read: Read, rows: np.ndarray, rng: np.random.Generator
 ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     """Each depth's whitening, and the mean and deviation of each of a patch's numbers."""
     means, covariances = [], [np.zeros((size, size)) for size in pool.sizes[1:]]
-    rows = rng.permutation(count)[:_IMAGES_FOR_STATISTICS]
+    rows = rng.permutation(rows)[:_IMAGES_FOR_STATISTICS]
     for part in _batches(rows, 8):
         patches = pool.split(read(part).astype(np.float32))[1]
         means.append(patches.mean(axis=1))
