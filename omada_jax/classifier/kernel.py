@@ -90,7 +90,10 @@ def fit(
         return unseen
 
     losses, everyone = {}, np.arange(len(rows))
-    for ridge in RIDGES:
+    # The landmarks of a group that is left out still help to fit the other rows. Under a small
+    # ridge they grow large, and the group is predicted far worse than a new one would be.
+    is_fragile = len(rows) > landmarks and groups.max() + 1 < len(rows)
+    for ridge in RIDGES[1:] if is_fragile else RIDGES:
         scores = np.stack(
             [
                 by_folds(unit, everyone[few], ridge)
