@@ -23,7 +23,7 @@ TESTS = [
 
 setup(
     name="omada-jax",
-    version="0.4.0",
+    version="0.5.0",
     description="Train image classifiers whose confidence can be trusted: OMADA and CAMixup in JAX",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -61,6 +61,7 @@ setup(
         "tensorboardX",
         # Our tfds_export.py sets private names of TFDS, so try a new series before allowing it.
         "tensorflow-datasets>=4.9.10,<4.10",
+        "threadpoolctl",
         "tqdm",
     ],
     extras_require={

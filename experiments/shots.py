@@ -5,7 +5,6 @@ magnetic tiles alone, since their file names tell which photos show one tile.
 """
 
 import argparse
-import csv
 import io
 import json
 import logging
@@ -19,23 +18,11 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 import omada_jax
-from benchmarks.photo_sets import first_of_tile
+from experiments.photos import files_of, tile_folds
 from omada_jax.data.quality.checks import pixel_hashes
 from omada_jax.data.quality.shots import find_shots
 
-_SIDE, _FOLDS, _TARGETS = 112, 4, (0.05, 0.1, 0.15, 0.2)
-
-
-def _files(source: Path) -> list[Path]:
-    return sorted(source.absolute().glob("*/*/*"), key=lambda file: (file.parent.name, file.name))
-
-
-def _tiles(files: list[Path]) -> np.ndarray:
-    firsts: dict[Path, Path] = {}
-    for name in {file.parent.name for file in files}:
-        firsts |= first_of_tile(file for file in files if file.parent.name == name)
-    names = [f"{file.parent.name}/{firsts[file].name}" for file in files]
-    return np.unique(names, return_inverse=True)[1]
+_SIDE, _TARGETS = 112, (0.05, 0.1, 0.15, 0.2)
 
 
 def _shot(picture: Image.Image, rng: np.random.Generator) -> np.ndarray:
@@ -52,7 +39,7 @@ def _shot(picture: Image.Image, rng: np.random.Generator) -> np.ndarray:
 
 def bursts(sources: list[Path], objects: int, shots: int) -> dict[str, Any]:
     """Makes bursts of the sets' photos, and counts the shots whose burst is found whole."""
-    rng, files = np.random.default_rng(0), [file for each in sources for file in _files(each)]
+    rng, files = np.random.default_rng(0), [file for each in sources for file in files_of(each)]
     files = [files[row] for row in rng.permutation(len(files))[:objects]]
     images = np.empty((len(files) * shots, _SIDE, _SIDE, 3), np.uint8)
     for number, file in enumerate(files):
@@ -73,9 +60,9 @@ def bursts(sources: list[Path], objects: int, shots: int) -> dict[str, Any]:
     }
 
 
-def _run(source: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
+def _run(keys: Mapping[str, Any]) -> dict[str, Any]:
     """The run's own figures, and promises at several error rates from its held-out predictions."""
-    config = omada_jax.load_config("photos", {"data.source": str(source), **keys})
+    config = omada_jax.load_config("photos", keys)
     config.evaluation.bootstrap = 0
     with tempfile.TemporaryDirectory() as folder:
         run = omada_jax.train(config, Path(folder, "run"))
@@ -103,29 +90,24 @@ def _run(source: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
 def expected(source: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
     """A run on the set's own split, with the search and without it."""
     switch = {"found": "true", "off": "false"}
-    return {name: _run(source, {**keys, "data.find_shots": on}) for name, on in switch.items()}
+    keys = {**keys, "data.source": str(source)}
+    return {name: _run({**keys, "data.find_shots": on}) for name, on in switch.items()}
 
 
 def tiles(source: Path, keys: Mapping[str, Any], repeats: int) -> dict[str, Any]:
     """Means over four folds by tile. Only the folds with no groups given are drawn repeatedly."""
-    files, results = _files(source), {}
-    tile = _tiles(files)
+    results = {}
     ways: dict[str, tuple[dict[str, str], int]] = {
         "found": ({}, repeats),
         "given": ({"data.group_column": "tile"}, 1),
         "off": ({"data.find_shots": "false"}, 1),
     }
     for name, (own, draws) in ways.items():
-        runs = []
-        for seed, fold in np.ndindex(draws, _FOLDS):
-            is_test = np.random.default_rng(seed).permutation(tile.max() + 1)[tile] % _FOLDS == fold
-            with tempfile.TemporaryDirectory() as folder:
-                with (table := Path(folder, "tiles.csv")).open("w", newline="") as opened:
-                    (writer := csv.writer(opened)).writerow(["file", "label", "split", "tile"])
-                    for file, test, number in zip(files, is_test, tile, strict=True):
-                        split = "test" if test else "train"
-                        writer.writerow([file, file.parent.name, split, number])
-                runs.append(_run(table, {**keys, "data.label_column": "label", **own}))
+        runs = [
+            _run({**fold, **keys, **own})
+            for seed in range(draws)
+            for fold in tile_folds(source, seed)
+        ]
         means = {key: np.mean([run[key] for run in runs]) for key in runs[0]}
         results[name] = {"runs": len(runs), **means}
     return results

@@ -48,6 +48,7 @@ def tiny_config(choices="", **overrides):
 def photo_config(choices="", source="", **overrides):
     """The photos config, on a tiny random backbone."""
     small = {"model.backbone": BACKBONE, "model.width": 32, "evaluation.bootstrap": 0}
+    small |= {"data.image_size": 56}
     small |= {"train.epochs": 2, "train.batch_size": 8, "train.learning_rate": 0.01}
     small |= {"generator.steps": 20, "generator.hidden": 32, "generator.learning_rate": 0.01}
     small |= {"data.source": source, "attack.step_size": 0.1, "runtime.checkpoint_seconds": 0}

@@ -68,7 +68,8 @@ class Photos:
 
 
 def _arrays(source: str) -> dict[str, Any]:
-    config = omada_jax.load_config("photos", {"data.source": source, "data.image_size": 224})
+    keys = {"data.source": source, "data.image_size": 224, "model.patch_scores": False}
+    config = omada_jax.load_config("photos", keys)
     with tempfile.TemporaryDirectory() as folder:
         plan = make_plan(config, Path(folder, "run"))
     assert plan.features

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from threadpoolctl import threadpool_limits
 
 from omada_jax.networks.patch_pool import PatchPool, soft_maximum
 from omada_jax.runtime.monitor import progress_bar
@@ -122,6 +123,7 @@ def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return np.split(rows, range(size, len(rows), size))
 
 
+@threadpool_limits.wrap(1, "blas")  # On a busy machine, its threads only wait for one another.
 def _statistics(
     pool: PatchPool, read: Read, rows: np.ndarray, rng: np.random.Generator
 ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:

@@ -64,7 +64,9 @@ def test_published_models_and_their_preprocessing_match(name, tmp_path):
     assert backbone.origin.licence == "apache-2.0" and len(backbone.origin.revision) == 40
 
     to = framing(
-        freeze(photo_config(data__resize="backbone")).data, backbone, files.absolute(tmp_path)
+        freeze(photo_config(data__resize="backbone", data__image_size=0)).data,
+        backbone,
+        files.absolute(tmp_path),
     )
     first_row = int("timm" in name)  # It rounds the half pixel of an odd margin the other way.
     pixels = data.conform(reference.picture()[None], to(100))[0, first_row::13, ::13]

@@ -7,8 +7,10 @@ Thumbnails under many views pick the best few of those, and only these are align
 import itertools
 from collections.abc import Callable
 
+import joblib
 import numpy as np
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from omada_jax.data import cache
 from omada_jax.data.images.lazy import Pixels
@@ -36,7 +38,7 @@ _VIEWS = np.array(
 )
 # For each image: the proposals without a turn and with each turn, and how many are aligned.
 _UPRIGHT, _TURNED, _ALIGNED = 24, 6, 8
-_PROBES, _AT_ONCE = 4, 64
+_PROBES, _AT_ONCE, _MOST_THREADS = 4, 64, 4
 _MORE_ROUNDS, _ONE_SCENE = 3, 0.6
 _UNDONE = np.array([0, 3, 2, 1, 4, 5, 6, 7])
 
@@ -64,13 +66,20 @@ def _renamed(pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _among(greys: np.ndarray) -> np.ndarray:
-    first, second, turns, views = _shortlist(greys, *_proposals(greys))
-    scores = np.zeros(len(first))
-    for turn in range(TURNS):
-        own = np.flatnonzero(turns == turn)
-        for part in (own[start : start + _AT_ONCE] for start in range(0, len(own), _AT_ONCE)):
-            one, other = greys[first[part]], turned(greys[second[part]], turn)
-            scores[part] = alignment.agreement(_floats(one), _floats(other), _VIEWS[views[part]])
+    def align(turn: int, part: np.ndarray) -> None:
+        one, other = greys[first[part]], turned(greys[second[part]], turn)
+        scores[part] = alignment.agreement(_floats(one), _floats(other), _VIEWS[views[part]])
+
+    # The products are many and small. On a busy machine, BLAS's threads take ten times as long.
+    with threadpool_limits(1, "blas"):
+        first, second, turns, views = _shortlist(greys, *_proposals(greys))
+        scores = np.zeros(len(first))
+        joblib.Parallel(min(_MOST_THREADS, joblib.cpu_count()), require="sharedmem")(
+            joblib.delayed(align)(turn, own[start : start + _AT_ONCE])
+            for turn in range(TURNS)
+            for own in [np.flatnonzero(turns == turn)]
+            for start in range(0, len(own), _AT_ONCE)
+        )
     return np.column_stack([first, second, scores])[scores > 0]
 
 

@@ -136,7 +136,7 @@ def _programs(plan: Plan, made: Prepared) -> dict[str, devices.Program]:
 
 PHASE = Phase(
     "seed precision model train own augment.standard augment.pad augment.flip augment.clean_finish "
-    "augment.warp",
+    "augment.warp effort",
     "train validation",
     declared=lambda config: {"on_features": True} if trains_on_features(freeze(config)) else {},
     changes=_changes,
