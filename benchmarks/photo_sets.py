@@ -6,6 +6,7 @@ docs/photos.md names each set's source. Files are linked, not copied.
 """
 
 import argparse
+import collections
 import math
 import random
 import re
@@ -15,8 +16,12 @@ from pathlib import Path
 Rows = Iterator[tuple[str, str, Path]]  # The split, the class and the file.
 
 
+def _number(file: Path) -> float:
+    return random.Random(file.name).random()
+
+
 def _drawn(file: Path) -> str:
-    return "test" if random.Random(file.name).random() < 0.25 else "train"
+    return "test" if _number(file) < 0.25 else "train"
 
 
 def flowers(root: Path) -> Rows:
@@ -43,6 +48,15 @@ def groceries(root: Path) -> Rows:
             yield split, file.parent.name, file
 
 
+def few_groceries(root: Path) -> Rows:
+    """Three training and four test photos of each class, on which large backbones are quick."""
+    taken: collections.Counter[tuple[str, str]] = collections.Counter()
+    for split, label, file in sorted(groceries(root), key=lambda row: _number(row[2])):
+        taken[split, label] += 1
+        if taken[split, label] <= (3 if split == "train" else 4):
+            yield split, label, file
+
+
 def tiles(root: Path) -> Rows:
     """A tile was photographed under up to six exposures, and all of those go to one split."""
     for folder in root.glob("MT_*/Imgs"):
@@ -64,7 +78,7 @@ def first_of_tile(files: Iterable[Path]) -> dict[Path, Path]:
     return firsts
 
 
-SETS = {each.__name__: each for each in (flowers, solar, trash, groceries, tiles)}
+SETS = {each.__name__: each for each in (flowers, solar, trash, groceries, few_groceries, tiles)}
 
 
 def main() -> None:

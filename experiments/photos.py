@@ -13,11 +13,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import omada_jax
 from benchmarks.photo_sets import first_of_tile
 from omada_jax.evaluation import Predictions, measure
+from omada_jax.runs.plan import make_plan
+from omada_jax.runs.representations.features import features_of
 
 FOLDS = 4
 
@@ -58,6 +61,7 @@ def figures(source: Path, keys: Mapping[str, str]) -> dict[str, Any]:
         labels.append(test.drawn_labels())
         runs.append(
             {
+                "decision": metrics["decision"]["test"],
                 "expected": round(metrics["held_out"]["accuracy"], 4),
                 "weights": metrics["head"]["group_weights"],
                 **({"tried": metrics["effort"]["tried"]} if "effort" in metrics else {}),
@@ -75,15 +79,28 @@ def figures(source: Path, keys: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
+def cost(source: Path, keys: Mapping[str, str]) -> dict[str, float]:
+    """The size of the backbone's weights, and its time for a photo on all cores."""
+    config = omada_jax.load_config("photos", {"data.source": str(source), **keys})
+    with tempfile.TemporaryDirectory() as folder:
+        plan = make_plan(config, Path(folder, "run"))
+    features, images = features_of(plan), plan.dataset.train.images
+    seconds = features.extractor.seconds_an_image(images, np.arange(len(images)))
+    size = sum(array.nbytes for array in jax.tree.leaves(features.backbone.params))
+    return {"megabytes": round(size / 1e6), "milliseconds": round(1000 * seconds)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", dest="keys")
+    parser.add_argument("--cost", action="store_true", help="the backbone's size and time instead")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     keys = dict(each.split("=", 1) for each in options.keys)
     for source in options.sets:
-        print(source.name, *options.keys, json.dumps(figures(source, keys)), flush=True)
+        found = (cost if options.cost else figures)(source, keys)
+        print(source.name, *options.keys, json.dumps(found), flush=True)
 
 
 if __name__ == "__main__":

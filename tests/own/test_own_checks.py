@@ -162,7 +162,7 @@ def test_an_edit_renames_only_the_phases_that_use_the_code(project):
         before = names()
         Path(file).write_text(Path(file).read_text() + "\nEDITED = True\n")
         changed = [phase for phase, recipe in names().items() if recipe != before[phase]]
-        assert changed == [*expected, "classifier", "evaluation"]
+        assert changed == [*expected, "classifier", "choice", "evaluation"]
 
 
 def test_a_teacher_has_the_users_network_and_not_the_users_stage(project):
