@@ -137,8 +137,12 @@ class Plan:
         kind = GeneratorTask if self.settings.generator.adversarial else VariationalTask
         return kind(self.settings.generator, dataset.train, dataset.num_classes, dtype)
 
-    def classifier_task(self, heads: Sequence[Any] = (), **made: Any) -> ClassifierTask:
-        """`made` are the `Ingredients` that earlier phases gave. Members start with `heads`."""
+    def classifier_task(self, **made: Any) -> ClassifierTask:
+        """`made` are the `Ingredients` that earlier phases gave."""
+        return self.task_starting_with((), made)
+
+    def task_starting_with(self, heads: Sequence[Any], made: dict[str, Any]) -> ClassifierTask:
+        """The same, where each member starts with the weights of a head, if there are any."""
         settings, dataset, start = self.settings, self.trained_on, self.parts.weights
         own = self.parts.stage(settings, dataset.num_classes) if settings.augment.own else None
         stages = build_augmentations(Ingredients(settings, dataset, own=own, **made))

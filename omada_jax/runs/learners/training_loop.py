@@ -35,7 +35,7 @@ class LoopLearner:
     cross_fitting = "plain networks with the run's settings, trained without the image"
 
     def fit(self, plan: Plan, prepared: Prepared) -> Trained:
-        task = plan.classifier_task(self.start(plan), **prepared.ingredients)
+        task = plan.task_starting_with(self.start(plan), prepared.ingredients)
         plan.representation.prepare(plan.dataset)
         return trained_by(task.predict, task.run(plan.loop_settings))
 
