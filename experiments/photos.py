@@ -61,7 +61,7 @@ def figures(source: Path, keys: Mapping[str, str]) -> dict[str, Any]:
         labels.append(test.drawn_labels())
         runs.append(
             {
-                "decision": metrics["decision"]["test"],
+                **{k: metrics["decision"]["test"][k] for k in ("answered", "error", "unfamiliar")},
                 "expected": round(metrics["held_out"]["accuracy"], 4),
                 "weights": metrics["head"]["group_weights"],
                 **({"tried": metrics["effort"]["tried"]} if "effort" in metrics else {}),
