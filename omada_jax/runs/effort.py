@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from omada_jax.runs.plan import Plan
 
 # Each with the cost of a pass, as a multiple of the default backbone's.
-OTHER_BACKBONES = {"facebook/dinov2-base": 3.6, "google/siglip-base-patch16-224": 2.8}
+OTHER_BACKBONES = {"facebook/dinov2-base": 4.0, "google/siglip-base-patch16-224": 3.1}
 _ENLARGED, _COST_OF_ENLARGING = 2, 5.5
 # A candidate costs more in every prediction, so it must lower the held-out NLL by this share.
 _LEAST_GAIN = 0.05
