@@ -203,7 +203,8 @@ def test_a_comparison_makes_the_choice_once_for_an_ensemble(photos, tmp_path, mo
 def test_the_blocks_start_to_train_under_a_head_that_is_already_right(photos, tmp_path):
     config = photo_config(f"{TUNED},ensemble=deep", photos, ensemble__size=2)
     plan = make_plan(config, tmp_path)
-    task, validation = plan.classifier_task(plan.learner.start(plan)), plan.trained_on.validation
+    task = plan.task_starting_with(plan.learner.start(plan), {})
+    validation = plan.trained_on.validation
     weights = [devices.replicate(state.variables) for state in task.init().device]
     first, second = task.predict(weights, validation.images)
     assert (np.argmax([first, second], axis=-1) == validation.labels).mean() > 0.9
