@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from omada_jax.comparison import details
 from omada_jax.evaluation import Predictions, summarise
 from omada_jax.evaluation.metrics import measure_outcomes
 from omada_jax.evaluation.outcomes import outcomes_of
@@ -30,11 +31,13 @@ class Finished:
       figures: Each metric. `seconds` is the training time, shared phases included.
       draws: Metrics on bootstrap draws of the images. Every run gets the same draws.
       noise_floor: The `mean` and the `high` calibration error of a calibrated model.
+      details: What only charts show. Figures that an earlier release kept may lack them.
     """
 
     figures: Mapping[str, float]
     draws: Mapping[str, list[float]]
     noise_floor: Mapping[str, Mapping[str, float]]
+    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -59,6 +62,7 @@ class Finished:
             figures,
             {metric: [draw[metric] for draw in draws] for metric in draws[0]},
             _both(metrics["noise_floor"], metrics["noise_floor_scaled"]),
+            details.of_run(metrics, outcomes[0], bins),
         )
 
 
@@ -66,21 +70,26 @@ def read_run(folder: epath.Path, split: str) -> Finished:
     metrics = files.read_json(folder / "metrics.json")
     record = read_record(folder)
     bins = record["config"]["evaluation"]["bins"]
-    arrays = files.read_arrays(folder / "predictions" / f"{split}.npz")
-    predictions = Predictions(
-        arrays["logits"], arrays["labels"], soft_labels=arrays.get("soft_labels")
-    )
+    splits = {name: _predictions(folder, name) for name in dict.fromkeys(("validation", split))}
+    predictions = splits[split]
     if split == "validation":
         # The kernel head predicts the training images too, and the validation images come last.
         rows = slice(-record["dataset"]["counts"]["validation"], None)
-        predictions = predictions.take(rows)
+        predictions = splits[split] = predictions.take(rows)
         # Nothing that comes from test images is passed on.
         of_generator = {name: metrics[name] for name in ("generator",) if name in metrics}
         metrics = summarise(predictions, predictions, bins=bins, bootstrap=0) | of_generator
     # Features are left out: all rows share them, and only the first to run computes them.
     phases = files.read_json(folder / "timing.json")["seconds"]
     seconds = sum(value for name, value in phases.items() if name != "features")
-    return Finished.of(metrics, predictions, seconds, bins)
+    found = Finished.of(metrics, predictions, seconds, bins)
+    curves = details.by_temperature(metrics, splits, bins)
+    return dataclasses.replace(found, details={**found.details, "temperature": curves})
+
+
+def _predictions(folder: epath.Path, split: str) -> Predictions:
+    arrays = files.read_arrays(folder / "predictions" / f"{split}.npz")
+    return Predictions(arrays["logits"], arrays["labels"], soft_labels=arrays.get("soft_labels"))
 
 
 def _both(plain: Mapping[str, Any], scaled: Mapping[str, Any]) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class Ledger:
             fields = {field.name for field in dataclasses.fields(Finished)}
             parts = [entry.get(split) for split in SPLITS]
             if "fingerprints" in entry and all(
-                isinstance(part, dict) and set(part) == fields for part in parts
+                isinstance(part, dict) and {*part, "details"} == fields for part in parts
             ):
                 return entry
         raise UserError(f"{path} does not hold a run's figures. Remove it to train that run again.")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from omada_jax.comparison import details
 from omada_jax.comparison.finished import Finished
 
 NO_DIFFERENCE = "no clear difference"
@@ -63,11 +64,19 @@ def compare(rows: Mapping[str, Sequence[Finished]], baseline: str) -> dict[str, 
         "methods": methods,
         "differences": differences,
         "noise_floor": floors,
+        "details": {name: _details(runs) for name, runs in rows.items()},
     }
 
 
+def _details(runs: Sequence[Finished]) -> dict[str, Any]:
+    each = [run.details for run in runs]
+    return {"figures": _spread([own.get("figures", {}) for own in each]), **details.of_row(each)}
+
+
 def _spread(runs: Sequence[Mapping[str, float]]) -> dict[str, dict[str, Any]]:
-    columns = {metric: [run[metric] for run in runs] for metric in runs[0]}
+    """Of the metrics that all runs have: they may come from different releases."""
+    shared = [metric for metric in runs[0] if all(metric in run for run in runs)]
+    columns = {metric: [run[metric] for run in runs] for metric in shared}
     return {
         metric: {
             "mean": float(np.mean(values)),

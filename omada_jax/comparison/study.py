@@ -10,14 +10,16 @@ from etils import epath
 
 from omada_jax.comparison import statistics
 from omada_jax.comparison.entries import Job, jobs_for
-from omada_jax.comparison.finished import SPLITS
+from omada_jax.comparison.finished import SPLITS, Finished, read_run
 from omada_jax.comparison.ledger import Ledger
 from omada_jax.comparison.published import TABLES
 from omada_jax.comparison.runner import Runner
 from omada_jax.errors import unknown_choice
 from omada_jax.reports.comparison import comparison_tables as tables
-from omada_jax.reports.comparison.comparison_page import render_comparison
+from omada_jax.reports.comparison.charts import CURVES, Chart
+from omada_jax.reports.comparison.comparison_page import charts_of, render_comparison
 from omada_jax.reports.terminal import as_text
+from omada_jax.runs.results import are_written
 from omada_jax.storage import files, outputs
 
 FORMAT_VERSION = 1
@@ -99,11 +101,13 @@ class Study:
             tables.results_table(comparison),
             tables.differences_table(comparison),
         )
+        charts = charts_of(comparison)
+        write_charts(self.output / "charts", charts, replacing=[*tables.COLUMNS, *CURVES])
         for suffix, text in {
             "md": f"{tables.as_markdown(results)}\n{tables.as_markdown(differences)}",
             "tex": tables.as_latex(results),
             "csv": tables.as_csv(comparison),
-            "html": render_comparison(comparison),
+            "html": render_comparison(comparison, charts),
         }.items():
             outputs.write_table(self.output / f"comparison.{suffix}", text.encode())
         files.write_json(self.output / "comparison.json", comparison)
@@ -111,13 +115,14 @@ class Study:
 
     def _compare(self, baseline: str, split: str) -> dict[str, Any]:
         finished = {
-            name: [self.runner.read(job, split) for job in jobs]
-            for name, jobs in self._begun.items()
+            name: [self._read(job, split) for job in jobs] for name, jobs in self._begun.items()
         }
         plan = self.runner.plan(self._begun[baseline][0])
         return {
             "format_version": FORMAT_VERSION,
             "dataset": {key: plan.record["dataset"][key] for key in ("name", "counts")},
+            "class_names": plan.record["dataset"]["class_names"],
+            "networks": {name: _network_of(jobs[0]) for name, jobs in self._begun.items()},
             "split": split,
             "shift_source": (split == "test" and plan.config.shift.source) or None,
             "seeds": [job.config.seed for job in self.rows[baseline]],
@@ -125,6 +130,29 @@ class Study:
             "published": dict(self.published),
             "runs": {name: [job.name for job in jobs] for name, jobs in self._begun.items()},
         }
+
+    def _read(self, job: Job, split: str) -> Finished:
+        found = self.runner.read(job, split)
+        if found.details or not are_written(self.runs / job.name):
+            return found
+        # An earlier release kept the figures, and the run is still here.
+        return dataclasses.replace(found, details=read_run(self.runs / job.name, split).details)
+
+
+def _network_of(job: Job) -> str:
+    return job.config.model.backbone or job.config.model.net
+
+
+def write_charts(
+    folder: epath.Path, charts: Sequence[Chart], replacing: Sequence[str] = ()
+) -> None:
+    """Removes an earlier chart of these names that is not drawn again: it shows other rows."""
+    drawn = {f"{c.name}.{suffix}": content for c in charts for suffix, content in c.files.items()}
+    for name in {*replacing, *(chart.name for chart in charts)}:
+        for stale in {f"{name}.png", f"{name}.pdf"} - drawn.keys():
+            (folder / stale).unlink(missing_ok=True)
+    for name, content in drawn.items():
+        files.write_bytes(folder / name, content)
 
 
 def compare(

@@ -64,13 +64,7 @@ def summarise(
     if test.members > 1:
         summary["members"] = [measure(test.member(m), bins) for m in range(test.members)]
     if ood is not None:
-        foreign = ood.confidence
-        summary["ood"] = {
-            "n": ood.rows,
-            "auroc": auroc(outcomes.confidence, foreign),
-            "mean_confidence": float(foreign.mean()),
-            "fpr_at_95_tpr": fpr_at_95_tpr(outcomes.confidence, foreign),
-        }
+        summary["ood"] = ood_detection(outcomes.confidence, ood.confidence)
     for name, each in (("test", test), ("validation", validation), ("out-of-distribution", ood)):
         warnings += [] if each is None else input_warnings(each, name)
     return summary | {
@@ -79,6 +73,16 @@ def summarise(
         else {},
         "noise_floor": noise_floor(outcomes, bins, seed),
         "warnings": warnings,
+    }
+
+
+def ood_detection(familiar: np.ndarray, foreign: np.ndarray) -> dict[str, float]:
+    """How well these confidences tell test images from out-of-distribution ones."""
+    return {
+        "n": len(foreign),
+        "auroc": auroc(familiar, foreign),
+        "mean_confidence": float(foreign.mean()),
+        "fpr_at_95_tpr": fpr_at_95_tpr(familiar, foreign),
     }
 
 

@@ -1,6 +1,7 @@
 """Temperature scaling of pooled predictions, fitted by NLL or by a grid search on ACE."""
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from omada_jax.evaluation.calibration import binned_error, equal_mass_bins
+from omada_jax.evaluation.outcomes import outcomes_of
 from omada_jax.evaluation.predictions import Predictions, row_blocks
 
 __all__ = ["Fit", "fit_temperature", "search_temperature"]
@@ -91,6 +93,19 @@ def search_temperature(validation: Predictions, bins: int, start: float, seed: i
 
     coarse = min([1.0, *around(start, 4.0, 56)], key=ace)
     return min(around(coarse, 1.05, 20), key=ace)
+
+
+def temperature_curves(
+    predictions: Predictions, temperatures: Iterable[float], bins: int
+) -> dict[str, list[float]]:
+    """The `nll` and the `ace` at each temperature, as in the OMADA paper's Figure A7."""
+    curves: dict[str, list[float]] = {"nll": [], "ace": []}
+    for temperature in temperatures:
+        scaled = outcomes_of(predictions, temperature)
+        residuals = scaled.correct - scaled.confidence
+        curves["nll"].append(float(scaled.nll.mean()))
+        curves["ace"].append(binned_error(equal_mass_bins(scaled.confidence, bins), residuals))
+    return curves
 
 
 def _correct(validation: Predictions) -> np.ndarray:

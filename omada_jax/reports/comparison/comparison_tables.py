@@ -28,6 +28,7 @@ COLUMNS = {
     "ece_scaled": Column("ECE % scaled", 100, ".2f"),
     "ace_scaled": Column("ACE % scaled", 100, ".2f"),
     "nll_scaled": Column("NLL scaled", 1, ".3f"),
+    "sparsification_error": Column("Sparsification %", 100, "z.3f"),
     "ood_auroc": Column("OOD AUROC", 1, ".3f"),
     "ood_mean_confidence": Column("OOD confidence %", 100, ".1f"),
     "shift_accuracy": Column("Shift accuracy %", 100, ".2f"),

@@ -2,7 +2,9 @@
 
 import io
 import warnings
+from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -37,9 +39,33 @@ def as_percent(axes: Axes, which: str = "xy") -> None:
 
 def png(figure: Figure) -> bytes:
     """The figure as a PNG file."""
+    return _saved(figure, format="png", dpi=150, metadata={"Software": None})
+
+
+def png_and_pdf(figure: Figure) -> dict[str, bytes]:
+    """By suffix: a picture for a page, and a drawing for a paper."""
+    picture = png(figure)
+    figure.set_layout_engine("none")  # It has been laid out, which is most of the work.
+    # Publishers refuse Matplotlib's default, Type 3 fonts. Only a global setting changes it.
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        return {
+            "png": picture,
+            "pdf": _saved(figure, format="pdf", metadata={"CreationDate": None}),
+        }
+
+
+def class_tick(number: int, name: str) -> str:
+    """A class's name, short and on one line, with its number."""
+    name = " ".join(name.split())
+    if name == str(number):
+        return name
+    return f"{name if len(name) <= 24 else name[:23] + '…'} ({number})"
+
+
+def _saved(figure: Figure, **options: Any) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         # A class name may use a script that the font lacks; its number is drawn beside it.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+        figure.savefig(buffer, **options)
     return buffer.getvalue()

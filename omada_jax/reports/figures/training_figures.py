@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from omada_jax.reports.figures.drawing import BLUE, ORANGE, as_percent, panel, png
+from omada_jax.reports.figures.drawing import BLUE, ORANGE, as_percent, class_tick, panel, png
 
 __all__ = ["curve_figure", "gate_figure"]
 
@@ -29,7 +29,7 @@ def gate_figure(mixed: ArrayLike, class_names: Sequence[str] | None = None) -> b
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if class_names is not None and classes <= _MOST_NAMED_CLASSES:
-        labels = [_tick(number, str(name)) for number, name in enumerate(class_names)]
+        labels = [class_tick(number, str(name)) for number, name in enumerate(class_names)]
         axes.set_yticks(range(classes), labels, parse_math=False, usetex=False, fontsize=9)
     figure.colorbar(image, label="Mixed (mean of members)", format=PercentFormatter(1))
     return png(figure)
@@ -60,10 +60,3 @@ def curve_figure(
     if len(series) > 1:
         axes.legend(frameon=False, fontsize=9)
     return png(figure)
-
-
-def _tick(number: int, name: str) -> str:
-    name = " ".join(name.split())
-    if name == str(number):
-        return name
-    return f"{name if len(name) <= 24 else name[:23] + '…'} ({number})"

@@ -14,6 +14,7 @@ from omada_jax.data import Split
 from omada_jax.data.quality.copies import Copies
 from omada_jax.data.quality.shots import groups_of
 from omada_jax.evaluation import Predictions, measure, summarise
+from omada_jax.evaluation.summary import ood_detection
 from omada_jax.runs import corrected_images, decisions, results
 from omada_jax.runs.estimates.stopwatch import timed
 from omada_jax.runs.objects import Objects
@@ -72,7 +73,11 @@ def _make(plan: Plan, prepared: Prepared) -> None:
         own = metrics["test"] if is_same else measure(on(dataset.test, which), bins)
         metrics["checkpoints"][which] = own
     if plan.model.passes:
-        metrics["one_pass"] = measure(on(dataset.test, one_pass=True), bins)
+        once = on(dataset.test, one_pass=True)
+        metrics["one_pass"] = measure(once, bins)
+        if ood is not None:
+            foreign = Predictions(trained.logits(used, ood, True))
+            metrics["ood_one_pass"] = ood_detection(once.confidence, foreign.confidence)
     if config.shift.source:
         metrics["shift"] = shift.evaluate_shift(
             config.shift, plan.dataset, on_corrupted, config.data.tfds_dir
