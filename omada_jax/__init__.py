@@ -26,6 +26,7 @@ _MODULE_OF = {
     "load_config": "config",
     "load_data": "api",
     "load_decision": "decision",
+    "map_figure": "reports.figures.attack_figure",
     "open_run": "api",
     "paths_figure": "reports.figures.attack_figure",
     "score": "evaluation",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:  # Editors and type checkers do not follow `__getattr__`.
     from omada_jax.errors import UserError as UserError
     from omada_jax.evaluation import score as score
     from omada_jax.omada.attack.explore import Explorer as Explorer
+    from omada_jax.reports.figures.attack_figure import map_figure as map_figure
     from omada_jax.reports.figures.attack_figure import paths_figure as paths_figure
     from omada_jax.reports.widget import PathWidget as PathWidget
 

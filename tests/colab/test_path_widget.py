@@ -9,36 +9,13 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from PIL import Image
-from scipy import special
 
 import omada_jax
+from tests.colab.pixel_generator import make_explorer
 
 
-class PixelGenerator:
-    def __init__(self, dataset):
-        self.shape = dataset.image_shape
-        codes, labels = self.encode(dataset.train.images), dataset.train.labels
-        self.variables = np.stack([codes[labels == k].mean(axis=0) for k in np.unique(labels)])
-
-    def encode(self, images):
-        return images.reshape(len(images), -1).astype(np.float32) / 255
-
-    def decode(self, z):
-        return (z.clip(0, 1) * 255).round().astype(np.uint8).reshape(-1, *self.shape)
-
-    def pure_logits(self, means, z):
-        return -((z[..., None, :] - means) ** 2).mean(axis=-1) * 30
-
-    def classify(self, z):
-        return special.softmax(self.pure_logits(self.variables, z), axis=-1)
-
-
-def make_widget(names=("cat", "dog", "eel"), channels=1):
-    labels = np.repeat(np.arange(len(names)), [60, 20, 20][: len(names)])
-    noise = np.random.default_rng(0).integers(0, 60, (len(labels), 8, 8, channels))
-    images = (noise + 90 * labels[:, None, None, None]).astype(np.uint8)
-    dataset = omada_jax.from_arrays(images, labels, class_names=list(names))
-    explorer = omada_jax.Explorer(PixelGenerator(dataset), dataset, steps=100)
+def make_widget(*arguments, **settings):
+    explorer = make_explorer(*arguments, **settings)
     return omada_jax.PathWidget(explorer, frames=9), explorer
 
 

@@ -65,7 +65,14 @@ def test_calibrating_on_the_validation_split_gives_the_runs_temperature(workdir)
 
 
 def test_it_leaves_figures_and_a_report(workdir):
-    for name in ("attack_paths", "reconstructions", "omada_samples", "reliability", "gap"):
+    for name in [
+        "attack_paths",
+        "attack_map",
+        "reconstructions",
+        "omada_samples",
+        "reliability",
+        "gap",
+    ]:
         assert np.ptp(np.asarray(Image.open(workdir / "figures" / f"{name}.png"))) > 0
     assert "Latent accuracy" in (workdir / "report.html").read_text()
     assert "jax" in json.loads((workdir / "config.json").read_text())["versions"]

@@ -1,6 +1,5 @@
 """A backbone's features as OMADA's latent space, where no generator of pixels is within reach."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +21,7 @@ class _Shape(NamedTuple):
     image_shape: tuple[int, int, int]
     num_classes: int
     latent_size: int
+    hidden: int
 
 
 class FeatureSpace(Generator):
@@ -35,7 +35,7 @@ class FeatureSpace(Generator):
         self._mean, self._scale = variables[FROZEN]["mean"], variables[FROZEN]["scale"]
         hidden, classes = variables["params"]["head"]["Dense_1"]["kernel"].shape
         self._head, size = MlpHead(classes, hidden), len(self._mean)
-        self.architecture: Any = _Shape((1, 1, size), classes, size)
+        self.architecture: Any = _Shape((1, 1, size), classes, size, hidden)
         self._classify = devices.RowMap(
             lambda variables, z: jax.nn.softmax(self.pure_logits(variables, z)), _BATCH_SIZE
         )
@@ -68,13 +68,9 @@ def in_photos(
     found: Exploration, space: FeatureSpace, features: Split, photos: Split
 ) -> Exploration:
     """Each frame of both paths becomes the nearest training photo."""
-    attack, mixup = (
-        dataclasses.replace(
-            trail, images=photos.images[space.nearest(trail.images, features.images)]
-        )
-        for trail in (found.attack, found.mixup)
+    return found.with_trails(
+        lambda trail: {"images": photos.images[space.nearest(trail.images, features.images)]}
     )
-    return dataclasses.replace(found, attack=attack, mixup=mixup)
 
 
 def as_shifts(samples: OmadaSet, features: Split, photos: Split) -> OmadaSet:

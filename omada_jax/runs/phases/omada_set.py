@@ -58,14 +58,13 @@ def draw(plan: Plan, generator: Generator, omada: Prepared) -> dict[str, bytes]:
     assert samples is not None
     dataset = space.dataset(plan)
     explorer = Explorer(generator, dataset, attack.steps, attack.step_size)
-    present = np.unique(dataset.train.labels)
-    classes = np.resize(np.random.default_rng(attack.seed).permutation(present), 6).tolist()
-    explorations = [
-        explorer.attack(explorer.typical_image(classes[first]), classes[first + 1], first == 4)
-        for first in (0, 2, 4)
-    ]
     rows = np.random.default_rng(0).permutation(len(samples))[:_SAMPLES_SHOWN]
-    figures = space.figures(plan, generator, explorations)
+    figures = space.figures(plan, generator, explorer.examples(attack.seed))
+    overview = [
+        found.with_trails(lambda trail: {"images": space.pictures(plan, generator, trail.images)})
+        for found in explorer.overview()
+    ]
+    figures["attack_map"] = attack_figure.map_figure(overview, samples.images.dtype != np.uint8)
     figures["omada_samples"] = attack_figure.samples_figure(
         space.pictures(plan, generator, samples.images[rows]),
         samples.soft_labels[rows],
