@@ -92,7 +92,7 @@ def chart(name: str, kind: str, rows: Rows, title: str = "") -> Chart:
 def _draw(kind: str, found: figures.Grouped[Any], title: str, rows: Rows) -> Figure:
     if kind == "class_gap":
         row = next(row for own in rows.values() for row in own.values())
-        return figures.class_gaps(found, row.comparison["class_names"], title)
+        return figures.class_gaps(found, row.comparison.get("class_names", ()), title)
     if kind in CURVES:
         return {
             "reliability": figures.reliability_overlay,

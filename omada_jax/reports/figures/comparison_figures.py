@@ -108,7 +108,7 @@ def reliability_overlay(groups: Grouped[Curves], title: str) -> Figure:
 
 def class_gaps(groups: Grouped[Sequence[float | None]], names: Sequence[str], title: str) -> Figure:
     """Accuracy less confidence for each true class. Many classes are sorted, and not named."""
-    named = len(names) <= _MOST_NAMED_CLASSES
+    named = 0 < len(names) <= _MOST_NAMED_CLASSES
 
     def draw(panels: Sequence[Axes], gaps: Sequence[float | None], look: Mapping[str, Any]) -> None:
         values = np.array(gaps, float)
