@@ -21,12 +21,12 @@ def to_signed(images: Any) -> Any:
 class Generator:
     """Works on NumPy arrays of any length, across all devices."""
 
-    def __init__(self, architecture: Architecture, variables: Any):
+    def __init__(self, architecture: Architecture, variables: Any, batch_size: int = _BATCH_SIZE):
         self.architecture, self.variables = architecture, variables
         self.replicated = devices.replicate(variables)
         self._network = Autoencoder(architecture)
-        self._encode = devices.RowMap(self.pure_encode, _BATCH_SIZE)
-        self._decode = devices.RowMap(self.pure_decode, _BATCH_SIZE)
+        self._encode = devices.RowMap(self.pure_encode, batch_size)
+        self._decode = devices.RowMap(self.pure_decode, batch_size)
         self._classify = devices.RowMap(
             lambda variables, z: jax.nn.softmax(self.pure_logits(variables, z)), _BATCH_SIZE
         )
