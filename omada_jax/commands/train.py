@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
         "--dry-run",
         "--dry_run",
         action="store_true",
-        help="print the plan, estimate its time and memory, and stop",
+        help="print the plan, estimate its work, time, memory and disk, and stop",
     )
     parser.add_argument(
         "--topology",
@@ -99,6 +99,7 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
     from omada_jax.reports.terminal import summary_table
     from omada_jax.reports.verdict.findings import Finding, findings_text
     from omada_jax.runs import pipeline
+    from omada_jax.runs.estimates import workload
     from omada_jax.runs.estimates.timing import estimate
     from omada_jax.runs.parts import Parts
     from omada_jax.runs.plan import make_plan
@@ -128,6 +129,8 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
     if devices.is_main_host():
         print(plan.describe(), flush=True)
     if arguments.dry_run:
+        if not is_for_photos:
+            print(workload.describe(plan), flush=True)
         if not (config.runtime.needs_accelerator and devices.on_cpu()):
             print(estimate(plan).describe())
         return 0

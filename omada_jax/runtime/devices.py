@@ -43,6 +43,11 @@ class Program(NamedTuple):
     donates: bool = False
 
 
+def bytes_of(tree: Tree) -> int:
+    """Shapes will do."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
 @contextlib.contextmanager
 def imagining(others: Sequence[Any]) -> Iterator[None]:
     """Has programs built and traced as for those devices, all on this host. They cannot run."""

@@ -113,7 +113,11 @@ def measure(program: devices.Program, chips: Sequence[Any]) -> dict[str, float]:
         *jax.tree.map(spread, (held, *fed))
     )
     lowered = traced.lower(lowering_platforms=(chips[0].platform,))
-    figures: dict[str, float] = {"host_bytes": _bytes(fed), "held_bytes": _bytes(held)}
+    figures: dict[str, float] = {
+        "host_bytes": devices.bytes_of(fed),
+        "held_bytes": devices.bytes_of(held),
+        "activation_bytes": _activation_bytes(lowered.as_text(), trains=program.donates),
+    }
     counted: Any = lowered
     if is_real:
         start = time.perf_counter()
@@ -140,5 +144,18 @@ def _looked_up(text: str) -> int:
     return max((math.prod(map(int, shape.split(","))) for shape in shapes), default=0)
 
 
-def _bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+def _activation_bytes(text: str, trains: bool) -> float:
+    """A guess at `scratch_bytes`: what goes into and out of convolutions and matrix products.
+
+    Training holds all of that for the backward pass, and has three products for each layer.
+    Prediction holds one layer's at a time, beside a skip connection.
+    """
+    products = re.findall(r"stablehlo\.(?:convolution|dot_general)\b.* : (\(.*)", text)
+    sizes = [
+        sum(
+            math.prod(map(int, shape.split("x")[:-1])) * int(bits) // 8
+            for shape, bits in re.findall(r"tensor<((?:\d+x)*)[a-z]+(\d+)>", types)
+        )
+        for types in products
+    ]
+    return sum(sizes) / 3 if trains else 1.5 * max(sizes, default=0)

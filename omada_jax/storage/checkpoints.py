@@ -24,6 +24,7 @@ from omada_jax.runtime import devices
 from omada_jax.storage import files
 
 FORMAT_VERSION = 1
+KEPT = 2
 # What Orbax writes besides the values, at most.
 _BYTES_AN_ARRAY, _BYTES_BESIDES = 2048, 64 << 10
 _logger = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ class Writer:
         if devices.is_main_host():
             _set_aside_after(directory, resumed_step)
         devices.wait_for_hosts("damaged checkpoints set aside")
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
+        options = ocp.CheckpointManagerOptions(max_to_keep=KEPT, cleanup_tmp_directories=True)
         with self._explaining_failure():
             self._manager = ocp.CheckpointManager(directory, options=options)
         logging.getLogger("absl").addFilter(_not_a_failed_save)

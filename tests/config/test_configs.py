@@ -194,6 +194,7 @@ def test_the_papers_config_warns_on_a_cpu_and_a_dry_run_writes_nothing(tmp_path,
     shown = capsys.readouterr()
     assert "small.py" in shown.err
     assert "paths of 1,000 steps" in shown.out and "200 epochs" in shown.out
+    assert re.search(r"generator +100,000 +25,600,000 +[\d.]+ .FLOP( +[\d.]+ .B){3}", shown.out)
     assert not (tmp_path / "run").exists()
 
 

@@ -17,8 +17,10 @@ from omada_jax.classifier.trained import Classifier
 from omada_jax.commands import main
 from omada_jax.data import Split
 from omada_jax.omada.attack.labelling import reencoding
+from omada_jax.runs.estimates import workload
+from omada_jax.runs.plan import make_plan
 from omada_jax.runs.workdir import lock
-from omada_jax.storage import files
+from omada_jax.storage import checkpoints, files
 from tests.support import TINY, assert_trees_equal, logits_of, tiny_config
 
 pytestmark = pytest.mark.slow
@@ -196,6 +198,21 @@ def test_importing_touches_no_device_and_training_needs_no_tensorflow():
         "assert 'tensorflow' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_dry_run_counts_the_bytes_that_the_run_stores(workdir):
+    loads = workload.count(make_plan(tiny_config("omada"), workdir))
+    folder = files.absolute(workdir)
+
+    def size(arrays):
+        return pytest.approx(sum(array.nbytes for array in arrays.values()), abs=64)
+
+    for phase in ("generator", "classifier"):
+        saved = checkpoints.read_latest(folder / "checkpoints" / phase)
+        assert loads[phase].work.checkpoint_bytes == size(saved.arrays)
+    for phase in ("generator", "set"):
+        (path,) = folder.glob(f"artefacts/{phase}-*/arrays.npz")
+        assert sum(loads[phase].work.stored.values()) == size(files.read_arrays(path))
 
 
 def test_a_dry_run_estimates_every_phase_and_writes_nothing(tmp_path, capsys):

@@ -23,13 +23,18 @@ def programs(plan: Plan) -> Iterator[tuple[str, str, devices.Program]]:
             yield phase, name, program
 
 
+def held_bytes(plan: Plan, phase: str, program: devices.Program) -> float:
+    """What stays on a device between the program's calls."""
+    copies = plan.model.copies if phase == "classifier" else 1
+    # The loop copies its state to save it, and validation copies the weights.
+    return devices.bytes_of(program.held) * copies * (2.5 if program.donates else 1)
+
+
 def check_memory(plan: Plan, pod: Topology, chips: Sequence[Any]) -> Iterator[tuple[str, bool]]:
     """Lines of a report, each with whether all has fitted so far. Use it while imagining."""
     room, peak, compiled = _USABLE * pod.memory_bytes, 0.0, True
     of_chip = f"of each chip's {pod.memory_bytes / 1e9:.1f} GB"
     for phase, name, program in programs(plan):
-        # The loop copies its state to save it, and validation copies the weights.
-        copies = plan.model.copies if phase == "classifier" else 1
         try:
             figures = topology.measure(program, chips)
         except topology.TooLarge as error:
@@ -37,7 +42,7 @@ def check_memory(plan: Plan, pod: Topology, chips: Sequence[Any]) -> Iterator[tu
             peak = np.inf
         else:
             compiled = "scratch_bytes" in figures
-            needed = figures["held_bytes"] * copies * (2.5 if program.donates else 1)
+            needed = held_bytes(plan, phase, program)
             peak = max(peak, needed := needed + figures.get("scratch_bytes", 0))
             yield (
                 f"{phase} {name}: {'' if compiled else 'over '}{needed / 1e9:.2f} GB",

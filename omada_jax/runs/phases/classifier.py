@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from omada_jax.methods import find_method
 from omada_jax.runs.phases import teachers
-from omada_jax.runs.phases.phase import Phase, Prepared
+from omada_jax.runs.phases.phase import Phase, Prepared, Work
+from omada_jax.runtime import devices
+from omada_jax.runtime.order import classifier_steps
 
 if TYPE_CHECKING:
     from omada_jax.runs.plan import Plan
@@ -14,6 +17,19 @@ if TYPE_CHECKING:
 
 def _make(plan: Plan, prepared: Prepared) -> None:
     prepared.trained = plan.learner.fit(plan, prepared)
+
+
+def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
+    train, model, state = plan.settings.train, plan.model, programs["classifier step"].held
+    steps = model.copies * classifier_steps(train, len(plan.dataset.train))
+    validated = -(-train.epochs // train.validate_every) * len(plan.dataset.validation)
+    rows = {
+        "classifier step": steps * train.batch_size,
+        "classifier prediction": validated * model.copies * (model.passes or 1),
+    }
+    # A checkpoint also holds the best weights so far.
+    saved = model.copies * devices.bytes_of((state, state.variables))
+    return Work(steps, steps * train.batch_size * model.views, rows, "train.batch_size", saved)
 
 
 PHASE = Phase(
@@ -25,6 +41,7 @@ PHASE = Phase(
     describe=lambda plan: ("classifier", plan.learner.describe(plan)),
     time=lambda plan, trial: plan.learner.time(plan, trial),
     programs=lambda plan, made: plan.classifier_task(**made.ingredients).programs(),
+    work=_work,
     memory_keys="train.batch_size, evaluation.batch_size, ensemble.size, model.width or "
     "data.image_size",
 )

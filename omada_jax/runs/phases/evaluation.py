@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from omada_jax.runs import corrected_images, decisions, results
 from omada_jax.runs.estimates.stopwatch import timed
 from omada_jax.runs.objects import Objects
 from omada_jax.runs.phases import choice
-from omada_jax.runs.phases.phase import Phase, Prepared, Trial
+from omada_jax.runs.phases.phase import Phase, Prepared, Trial, Work
 from omada_jax.runtime import devices, loop
 from omada_jax.shift.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 
@@ -32,6 +33,8 @@ _EXPLODED = 20
 _CORRUPTED_PIXELS_TO_TIME = 32 * 32 * 32
 # A run's figures, in plain reliability diagrams. OMADA's also compile programs of their own.
 _FIGURES, _OMADA_FIGURES = 6, 40
+# The page, its figures and the decision, roughly.
+_REPORT_BYTES = 2_000_000
 
 
 def _make(plan: Plan, prepared: Prepared) -> None:
@@ -145,6 +148,20 @@ def _time(plan: Plan, trial: Trial) -> None:
     )
 
 
+def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
+    dataset, model = plan.dataset, plan.model
+    kept = len(dataset.test) + len(dataset.validation)
+    kept += 0 if plan.ood_images is None else len(plan.ood_images)
+    # The test images are predicted with the best weights and with the last.
+    images = kept + len(dataset.test) + corrupted_images(plan)
+    logits = 4 * kept * model.count_members() * dataset.num_classes
+    return Work(
+        images=images,
+        rows={"classifier prediction": images * model.copies * (model.passes or 1)},
+        stored={"predictions and the report": logits + _REPORT_BYTES},
+    )
+
+
 PHASE = Phase(
     "evaluation decision shift data.ood_source",
     "test ood",
@@ -152,5 +169,6 @@ PHASE = Phase(
     make=_make,
     describe=_describe,
     time=_time,
+    work=_work,
     memory_keys="evaluation.batch_size",
 )

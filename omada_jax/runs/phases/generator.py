@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.runs import reuse
 from omada_jax.runs.estimates.stopwatch import time_task
-from omada_jax.runs.phases.phase import Phase, Prepared, Trial
+from omada_jax.runs.phases.phase import Phase, Prepared, Trial, Work
 from omada_jax.runtime import devices
 
 if TYPE_CHECKING:
@@ -51,6 +52,21 @@ def _programs(plan: Plan, made: Prepared) -> dict[str, devices.Program]:
     return programs
 
 
+def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
+    own, state = plan.settings.generator, jax.eval_shape(plan.generator_task().init)
+    rows = {"generator step": own.steps * own.batch_size}
+    if "generator discriminator" in programs:
+        rows["generator discriminator"] = rows["generator step"] * (own.discriminator_steps - 1)
+    return Work(
+        own.steps,
+        sum(rows.values()),
+        rows,
+        "generator.batch_size",
+        checkpoint_bytes=devices.bytes_of(state),
+        stored={"its best and last weights": devices.bytes_of((state.device.average, state.host))},
+    )
+
+
 PHASE = Phase(
     "generator precision model.backbone",
     "train",
@@ -58,5 +74,6 @@ PHASE = Phase(
     describe=_describe,
     time=_time,
     programs=_programs,
+    work=_work,
     memory_keys="generator.batch_size or generator.channels",
 )

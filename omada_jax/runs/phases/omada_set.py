@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +19,7 @@ from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports.figures import attack_figure
 from omada_jax.runs import results, reuse
 from omada_jax.runs.estimates.stopwatch import timed
-from omada_jax.runs.phases.phase import Phase, Prepared, Trial
+from omada_jax.runs.phases.phase import Phase, Prepared, Trial, Work
 from omada_jax.runtime import devices
 from omada_jax.storage.artefacts import Artefact
 
@@ -105,6 +107,23 @@ def _programs(plan: Plan, made: Prepared) -> dict[str, devices.Program]:
     return attack.programs() | made.generator.programs()
 
 
+def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
+    attack, dataset = plan.settings.attack, plan.dataset
+    size = set_size(attack, len(dataset.train))
+    paths = -(-size // attack.samples_per_path)
+    rows = {
+        # XLA counts a loop's body once. With the last step and its prediction, that is 2.5 steps.
+        "set paths": paths * attack.steps / 2.5,
+        "set encoding": paths + size * attack.reencode,
+        "set decoding": size * (attack.images != "blend") + paths * (attack.images == "difference"),
+    }
+    if attack.teachers:
+        rows["classifier prediction"] = size * attack.teachers / plan.model.views
+    # A sample has its pixels, its soft label, its source and its step.
+    held = size * (math.prod(dataset.image_shape) + 4 * (dataset.num_classes + 2))
+    return Work(paths * attack.steps, size, rows, stored={"its samples": held}, host_bytes=held)
+
+
 PHASE = Phase(
     "attack",
     "train",
@@ -115,6 +134,7 @@ PHASE = Phase(
     describe=_describe,
     time=_time,
     programs=_programs,
+    work=_work,
     memory_keys="attack.samples_per_path, generator.hidden or evaluation.batch_size",
 )
 __getattr__ = former_names(

@@ -56,6 +56,26 @@ class Trial(Prepared):
 
 
 @dataclasses.dataclass(frozen=True)
+class Work:
+    """What a phase will do and leave behind.
+
+    Attributes:
+      rows: How many rows it feeds to each program, by names such as "classifier step".
+      batch_key: The config key of the batch that the devices share.
+      stored: The bytes of each thing that it writes, besides checkpoints.
+      host_bytes: What it leaves in the host's memory for the later phases.
+    """
+
+    steps: int = 0
+    images: int = 0
+    rows: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    batch_key: str = ""
+    checkpoint_bytes: int = 0
+    stored: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    host_bytes: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
 class Phase:
     """All that the package knows of one phase. The first six fields give its result a name.
 
@@ -70,6 +90,7 @@ class Phase:
       time: Takes a few real steps, and notes how many seconds the whole will take.
       programs: What it would compile, by name, with nothing trained.
       memory_keys: The keys to lower if it does not fit a device.
+      work: What it will do and store, given the programs of all the phases.
     """
 
     keys: str
@@ -83,6 +104,7 @@ class Phase:
     time: Callable[[Plan, Trial], None] = lambda plan, trial: None
     programs: Callable[[Plan, Prepared], Mapping[str, devices.Program]] = lambda plan, made: {}
     memory_keys: str = ""
+    work: Callable[[Plan, Mapping[str, devices.Program]], Work] = lambda plan, programs: Work()
 
     def reads(self, key: str) -> bool:
         return any(f"{key}.".startswith(f"{own}.") for own in self.keys.split())

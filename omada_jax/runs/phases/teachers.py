@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,8 +25,9 @@ from omada_jax.evaluation.temperature import fit_temperature
 from omada_jax.methods import BASELINE, find_method, trains_on_features
 from omada_jax.runs import identity, reuse
 from omada_jax.runs.estimates.stopwatch import time_task
-from omada_jax.runs.phases.phase import Phase, Prepared, Trial
+from omada_jax.runs.phases.phase import Phase, Prepared, Trial, Work
 from omada_jax.runtime import devices, loop
+from omada_jax.runtime.order import classifier_steps
 from omada_jax.storage import artefacts, files
 
 if TYPE_CHECKING:
@@ -134,6 +136,20 @@ def _programs(plan: Plan, made: Prepared) -> dict[str, devices.Program]:
     return {"step": make_task(plan, 0).programs()["step"]}
 
 
+def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
+    step, train = programs["teacher step"], plan.settings.train
+    steps = _count(plan) * classifier_steps(train, len(plan.dataset.train))
+    weights = _count(plan) * devices.bytes_of(step.held.variables)
+    return Work(
+        steps,
+        steps * train.batch_size,
+        {"teacher step": steps * train.batch_size},
+        "train.batch_size",
+        checkpoint_bytes=_count(plan) * devices.bytes_of(step.held) + weights,
+        stored={"their weights": weights},
+    )
+
+
 PHASE = Phase(
     "seed precision model train own augment.standard augment.pad augment.flip augment.clean_finish "
     "augment.warp effort",
@@ -144,5 +160,6 @@ PHASE = Phase(
     describe=lambda plan: ("teachers", f"{_count(plan)}, each trained as a baseline"),
     time=_time,
     programs=_programs,
+    work=_work,
     memory_keys="train.batch_size, evaluation.batch_size, model.width or data.image_size",
 )
