@@ -76,3 +76,7 @@ TABLES: dict[str, dict[str, Part]] = {
         ),
     },
 }
+
+# OMADA's introduction: on CIFAR-100, its calibration error is "up to" this many times lower than
+# that of each of these. The errors themselves are only drawn, in its Figures 3 and 5.
+HEADLINE = {"base": 9.8, "mixup": 5.9, "base, scaled": 3.0}

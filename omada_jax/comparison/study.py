@@ -54,6 +54,7 @@ class Study:
     output: epath.Path
     published: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
     ledger: Ledger | None = None
+    shared_runner: Runner | None = None  # With the same `runs` and `ledger`.
 
     @classmethod
     def of(
@@ -80,7 +81,7 @@ class Study:
 
     @functools.cached_property
     def runner(self) -> Runner:
-        return Runner(self.runs, self.ledger)
+        return self.shared_runner or Runner(self.runs, self.ledger)
 
     def check(self, baseline: str | None) -> None:
         if baseline and baseline not in self.rows:

@@ -47,6 +47,7 @@ class Chart:
     is_wide: bool = True
 
 
+NO_OOD = "there are no out-of-distribution images: set --config.data.ood_source"
 CURVES = {
     "reliability": "Reliability diagrams, and the gap between accuracy and confidence in each bin. "
     "All seeds are binned together, and nearly empty bins are left out.",
@@ -109,7 +110,7 @@ def _why_missing(kind: str, row: Row) -> str:
     if row.comparison["split"] != "test" and (needs_test or metric.endswith(("_last", "_pass"))):
         return "only --split test measures it"
     if metric.startswith("ood_") and "ood_auroc" not in measured:
-        return "there are no out-of-distribution images: set --config.data.ood_source"
+        return NO_OOD
     if needs_test and not metric.startswith("ood_") and "shift_ece" not in measured:
         return "there are no corrupted images: set --config.shift.source"
     return "an earlier release made or kept those runs, and did not store what it needs"

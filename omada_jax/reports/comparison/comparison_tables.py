@@ -1,5 +1,6 @@
 """A comparison as rows of text, and those rows as Markdown, CSV and LaTeX."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -69,6 +70,22 @@ def differences_table(comparison: Comparison) -> Table:
                 mean = column.show(found["mean"], True)
                 table.append([name, column.title, mean, ends, found["verdict"]])
     return table
+
+
+def ratio_table(
+    errors: Mapping[str, Mapping[str, float]], ours: str, published: Mapping[str, float]
+) -> Table:
+    """For each network, how many times the error of `ours` goes into that of each rival."""
+    ratios = {
+        network: [own[rival] / own[ours] if own[ours] else math.inf for rival in published]
+        for network, own in errors.items()
+    }
+    rows = {**ratios, "largest": list(map(max, zip(*ratios.values(), strict=True)))}
+    table = [["Network", f"ACE % of {ours}", *(f"{rival} / {ours}" for rival in published)]]
+    for name, row in rows.items():
+        own = f"{errors[name][ours]:.2f}" if name in errors else ""
+        table.append([name, own, *(f"{ratio:.2f}" for ratio in row)])
+    return [*table, ["published for CIFAR-100, up to", "", *map("{:g}".format, published.values())]]
 
 
 def verdicts(comparison: Comparison) -> list[str]:

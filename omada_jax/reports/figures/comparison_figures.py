@@ -5,7 +5,7 @@ every group.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,7 +27,7 @@ _FEW_COLOURS = (ORANGE, BLUE, "#009e73", "#e69f00")
 _MARKERS = "os^vDP<X>"
 _INK = "#111827"
 _FLOOR: dict[str, Any] = {"marker": "D", "color": "white", "mec": "black", "ms": 3.5, "ls": ""}
-_RING: dict[str, Any] = {"marker": "o", "mfc": "none", "mec": _INK, "ms": 12, "ls": ""}
+_RING: dict[str, Any] = {"marker": "o", "mfc": "none", "mec": _INK, "ms": 11, "ls": ""}
 _MOST_NAMED_CLASSES = 20
 # A bin with fewer images than both of these is mostly noise, and would stretch the axis.
 _FEWEST_IN_BIN, _LEAST_SHARE_IN_BIN = 10, 0.005
@@ -79,7 +79,7 @@ def grouped_bars(
     }
     hatched = Patch(fc="white", ec=_INK, hatch="////", lw=0.5)
     if len(looks) > 1:
-        keys["best mean"] = Line2D([], [], **_RING | {"ms": 9}) if as_dots else hatched
+        keys["best mean"] = Line2D([], [], **_RING) if as_dots else hatched
     if any(bar.noise_floor is not None for bars in groups.values() for bar in bars.values()):
         keys["noise floor"] = Line2D([], [], **_FLOOR)
     return _with_legend(figure, keys)
@@ -190,7 +190,7 @@ def _overlay(
     return _with_legend(figure, keys), panels
 
 
-def _mark_sides(axes: Axes, alike: Sequence[Axes]) -> None:
+def _mark_sides(axes: Axes, alike: Iterable[Axes]) -> None:
     reach = max(0.02, *(abs(end) for each in alike for end in each.dataLim.intervaly))
     axes.set_ylim(-1.25 * reach, 1.25 * reach)
     axes.axhline(0, color=_INK, ls="--", lw=0.8, zorder=1)
@@ -212,7 +212,7 @@ def _looks(groups: Grouped[Any]) -> dict[str, dict[str, Any]]:
 
 
 def _entitle(axes: Axes, title: str) -> None:
-    axes.set_title(title, loc="left", fontsize=10, parse_math=False)
+    axes.set_title(title.replace("\n", ", "), loc="left", fontsize=10, parse_math=False)
 
 
 def _with_legend(figure: Figure, keys: Mapping[str, Any]) -> Figure:
