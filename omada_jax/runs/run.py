@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 from typing import Any, Literal
 
@@ -20,6 +21,8 @@ from omada_jax.decision.fitting import fit
 from omada_jax.decision.stored import read as read_decision
 from omada_jax.errors import UserError, unknown_choice
 from omada_jax.evaluation import Predictions
+from omada_jax.omada.attack.decoded_images import decoded, from_prior
+from omada_jax.omada.attack.explore import Explorer
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator.networks import Architecture
 from omada_jax.omada.generator.trained import Generator
@@ -37,6 +40,8 @@ from omada_jax.runs.plan import Plan, plan_on
 from omada_jax.runs.representations.choice import representation_for
 from omada_jax.settings import Settings
 from omada_jax.storage import artefacts, files
+
+_logger = logging.getLogger(__name__)
 
 
 class Run:
@@ -169,6 +174,19 @@ class Run:
         dataset = self._without_seen(dataset)
         image_list.check_unchanged(self.workdir, self._record, dataset)
         return dataset
+
+    def explorer(self, source: epath.PathLike | None = None) -> Explorer:
+        """On its generator so far. Decoded images stand in for data that cannot be read here."""
+        generator, attack = self.generator(), self.config.attack
+        try:
+            dataset = self.dataset(source)
+        except UserError as error:
+            if source:
+                raise
+            _logger.warning("Decoded images stand in for the run's data. %s", error)
+            (codes, labels), name = from_prior(generator), self._record["dataset"]["name"]
+            dataset = decoded(generator, codes, labels, name, self.class_names, self.preprocessing)
+        return Explorer(generator, dataset, attack.steps, attack.step_size)
 
     def plan(self, dataset: data.Dataset | None = None) -> Plan:
         """The run's plan, on its own copies of its network's weights."""

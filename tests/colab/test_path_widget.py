@@ -72,3 +72,57 @@ def test_names_the_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
     with pytest.raises(omada_jax.UserError, match=r"\[notebook\]"):
         make_widget()
+
+
+def upload(widget, content):
+    sent = {"name": "a.png", "type": "", "size": len(content), "last_modified": 0}
+    widget.upload.set_state({"value": [sent | {"content": memoryview(content)}]})
+
+
+def as_png(image):
+    buffer = io.BytesIO()
+    Image.fromarray(image[..., 0]).save(buffer, "png")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("is_negative", [False, True])
+def test_an_uploaded_picture_is_inverted_if_its_background_says_so(is_negative):
+    widget, explorer = make_widget()
+    eel = explorer.dataset.train.images[explorer.typical_image("eel")]
+    upload(widget, as_png(255 - eel if is_negative else eel))
+    np.testing.assert_array_equal(widget.exploration.source_image, eel)
+    assert widget.invert.value == is_negative and "for: eel" in widget.message.value
+    widget.invert.value = not is_negative
+    np.testing.assert_array_equal(widget.exploration.source_image, 255 - eel)
+    widget.source_class.value = 1  # The target's, which must make way.
+    assert (widget.exploration.source_class, widget.exploration.target_class) == (1, 0)
+
+
+def test_a_refusal_is_shown_and_the_controls_go_on_working():
+    widget, _ = make_widget()
+    upload(widget, b"<b>no picture")
+    widget.position.value = 3
+    assert "not an image" in widget.message.value and not widget.view.value
+    widget.source_class.value, widget.step_size.value = 0, -1
+    assert "positive number" in widget.message.value
+    widget.step_size.value = 0.01
+    assert not widget.message.value and len(pictures(widget)) == 2
+
+
+def test_two_targets_and_the_steps_reach_the_attack():
+    widget, explorer = make_widget()
+    widget.goal.value, widget.steps.value, widget.step_size.value = "pair", 16, 0.001
+    row = np.flatnonzero(explorer.dataset.train.labels == 0)[0]
+    expected = explorer.attack(row, (1, 2), frames=9, steps=16, step_size=0.001)
+    np.testing.assert_array_equal(widget.exploration.attack.codes, expected.attack.codes)
+    assert "does not reach" in widget.message.value
+    widget.second_class.value = 1
+    assert (widget.exploration.target_class, widget.exploration.second_class) == (2, 1)
+
+
+def test_no_choice_of_classes_is_refused():
+    widget, _ = make_widget()
+    controls = (widget.source_class, widget.goal, widget.target_class, widget.second_class)
+    for control, index in np.random.default_rng(0).integers([4, 3], size=(60, 2)):
+        controls[control].index = index
+        assert widget.view.value and widget.exploration.source_class == widget.source_class.value

@@ -1,6 +1,8 @@
 """What a notebook's user meets: printed objects, paths, types and the cost of one image."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 import typing
@@ -65,6 +67,23 @@ def test_few_images_are_padded_only_to_a_power_of_two(run, monkeypatch):
     classifier, images = run.classifier(), run.dataset().train.images
     assert [len(classifier.predict(images[:count])) for count in (1, 3, 4, 96)] == [1, 3, 4, 96]
     assert sizes == [1, 4, 64]
+
+
+@pytest.mark.slow
+def test_a_run_is_explored_without_its_data(run, tmp_path, caplog):
+    moved = Path(shutil.copytree(run.workdir, tmp_path / "run"))
+    record = json.loads((moved / "config.json").read_text())
+    record["dataset"]["source"] = str(tmp_path / "gone")
+    (moved / "config.json").write_text(json.dumps(record))
+    explorer, image = omada_jax.open_run(moved).explorer(), run.dataset().test.images[0]
+    assert "Decoded images stand in" in caplog.text and "decoded" in explorer.dataset.name
+    target = explorer.dataset.train.labels[0]
+    found, expected = (
+        each.attack(image, target, whole=True) for each in (explorer, run.explorer())
+    )
+    np.testing.assert_array_equal(found.attack.images, expected.attack.images)
+    with pytest.raises(omada_jax.UserError, match="elsewhere"):
+        omada_jax.open_run(moved).explorer(tmp_path / "elsewhere")
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -139,9 +140,7 @@ def _listed(explorations: Sequence[Exploration] | Exploration) -> list[Explorati
 def _attack_title(found: Exploration, by_nearest: bool) -> str:
     name = functools.partial(class_label, found.class_names)
     title = f"OMADA: {name(found.source_class)} → {found.goal(name)}"
-    if by_nearest:
-        title += ("\n" if found.boundary else " ") + "(nearest photos)"
-    return title
+    return textwrap.fill(title + " (nearest photos)" * by_nearest, 54)
 
 
 def _draw_clusters(axes: Axes, found: Exploration, classes: list[int]) -> None:
