@@ -50,6 +50,28 @@ flag_value() {
   printf '%s\n' "$value"
 }
 
+# Sets COMMAND to train or compare, and FLAGS to the rest. Only compare has --methods and --table.
+read_command() {
+  COMMAND=train
+  if [[ ${1:-} == train || ${1:-} == compare ]]; then
+    COMMAND=$1 && shift
+  elif [[ -n $(flag_value --methods "$@")$(flag_value --table "$@") ]]; then
+    COMMAND=compare
+  fi
+  if [[ $COMMAND == train ]]; then need_config "$@"; else need_rows "$@"; fi
+  # shellcheck disable=SC2034 # The launchers read it.
+  FLAGS=("$@")
+}
+
+need_rows() {
+  local flag
+  [[ -n $(flag_value --table "$@") || (-n $(flag_value --config "$@") && -n $(flag_value --methods "$@")) ]] ||
+    die "Give the flags of omada compare after --, such as: -- compare --table=omada"
+  for flag; do
+    [[ ! $flag =~ ^--(jobs|dry-run)$ ]] || die "$flag trains nothing. Give it to omada compare itself."
+  done
+}
+
 need_config() {
   [[ -n $(flag_value --config "$@") ]] ||
     die "Give the flags of omada train after --, such as: -- --config=digits"

@@ -8,6 +8,7 @@ usage() {
 Trains with several processes on this machine, coordinated over loopback.
 
 usage: launch/local.sh [OPTIONS] -- TRAINING_FLAGS
+       launch/local.sh [OPTIONS] -- compare COMPARE_FLAGS
 
   --processes=N  how many (2)
   --gpus         give process I the GPU I; otherwise each is one CPU device
@@ -33,7 +34,7 @@ while (($#)); do
 done
 need_count --processes "$processes"
 need_count --grace "$grace"
-need_config "$@"
+read_command "$@"
 find_python
 if [[ -z $port ]]; then
   port=$("$PYTHON" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
@@ -49,7 +50,7 @@ trap 'signal_all TERM' TERM INT HUP
 
 for ((id = 0; id < processes; id++)); do
   if $gpus; then devices=JAX_LOCAL_DEVICE_IDS=$id; else devices=JAX_PLATFORMS=cpu; fi
-  command=(env "$devices" "$PYTHON" -m omada_jax train "$@"
+  command=(env "$devices" "$PYTHON" -m omada_jax "$COMMAND" "${FLAGS[@]}"
     "--coordinator=127.0.0.1:$port" "--processes=$processes" "--process-id=$id")
   if $PRINT; then
     echo "$(quoted "${command[@]}") &"

@@ -10,6 +10,7 @@ usage() {
 Trains on a Cloud TPU pod, from any machine with gcloud.
 
 usage: launch/tpu.sh ACTION --name=POD --zone=ZONE [OPTIONS] [-- TRAINING_FLAGS]
+       launch/tpu.sh run --name=POD --zone=ZONE [OPTIONS] -- compare COMPARE_FLAGS
 
   create   make the pod
   install  copy omada-jax to every worker and install it
@@ -35,7 +36,7 @@ usage: launch/tpu.sh ACTION --name=POD --zone=ZONE [OPTIONS] [-- TRAINING_FLAGS]
 END
 }
 
-readonly UNAVAILABLE=69 DOWNLOAD_TRIES=4 MAX_SILENT_POLLS=30
+readonly UNFIT=3 UNAVAILABLE=69 KILLED=137 DOWNLOAD_TRIES=4 MOST_KILLS=5 MAX_SILENT_POLLS=30
 name='' zone='' type='' runtime='' project='' origin=$CHECKOUT ref='' extras=tpu,tfds
 restarts=200 poll=60 grace=900 keep=false create_flags=() scratch=''
 # A pod is ours to delete once we have asked for it, or have started training on it.
@@ -103,7 +104,7 @@ blame() {
   return "$1"
 }
 
-# Waits for training to end. Returns 0, INTERRUPTED, UNAVAILABLE, or the status of a failure.
+# Waits for training to end. Returns 0, one of the named statuses, or 1.
 follow() {
   local state reply statuses silent=0
   while true; do
@@ -126,6 +127,11 @@ follow() {
     fi
     silent=0
     statuses=" $(grep -oE 'omada-status [a-z0-9]+' <<<"$reply" | cut -d' ' -f2 | sort -u | xargs) "
+    if [[ $COMMAND == compare && $statuses == *" $KILLED "* ]]; then
+      on_workers clear
+      blame $KILLED
+      return
+    fi
     case $statuses in
       ' 0 ') return ;;
       '  ' | ' running ' | ' 0 running ') ;;
@@ -133,6 +139,11 @@ follow() {
         on_workers clear # Which waits until each has saved.
         training=false
         die "Training was stopped on request. Run the same command to resume."
+        ;;
+      *" $UNFIT "*)
+        on_workers clear
+        on_workers log
+        return $UNFIT
         ;;
       *" $UNAVAILABLE "*)
         on_workers clear
@@ -170,7 +181,9 @@ attempt() {
 }
 
 run() {
-  local status count=0 downloads=0
+  local status count=0 downloads=0 kills=0 result=report.html
+  [[ $COMMAND == train ]] || result=comparison.html
+  [[ -z $(flag_value --table "$@")$(flag_value --job "$@") ]] || result=''
   while true; do
     status=0
     attempt "$@" || status=$?
@@ -179,6 +192,10 @@ run() {
       "$UNAVAILABLE")
         ((++downloads < DOWNLOAD_TRIES)) || break
         say "A download or an install failed. Trying again."
+        ;;
+      "$KILLED")
+        ((++kills <= MOST_KILLS)) || break
+        say "A worker's process was killed. Trying again."
         ;;
       "$INTERRUPTED")
         ((++count <= restarts)) || break
@@ -189,7 +206,8 @@ run() {
     sleep "$poll"
   done
   case $status in
-    0) say "Finished: $(flag_value --workdir "$@")/report.html" ;;
+    0) say "Finished: $(flag_value --workdir "$@")/$result" ;;
+    "$UNFIT") say "error: The generator or its set is unfit; the log above says what to change." ;;
     "$INTERRUPTED") say "error: Gave up after $restarts restarts. Run the same command to resume." ;;
     *) status=1 && say "error: The run failed; see the messages above." ;;
   esac
@@ -235,9 +253,13 @@ if [[ $action == create || $action == run ]] && [[ -z $type || -z $runtime ]]; t
     "versions list, show those of your zone."
 fi
 if [[ $action == run ]]; then
-  need_config "$@"
+  read_command "$@"
+  set -- "${FLAGS[@]}"
   [[ $(flag_value --workdir "$@") == gs://?* ]] ||
     die "Give --workdir=gs://BUCKET/FOLDER after --. Workers share no disk, and lose their own."
+  kept=$(flag_value --keep "$@")
+  [[ -z $kept || $kept == gs://?* ]] || die "Give compare's --keep a gs:// folder. A pod's disks are lost."
+  [[ $COMMAND == train ]] || set -- compare "$@"
 fi
 need_program gcloud "Install the Google Cloud CLI and log in."
 $PRINT || trap clean_up EXIT

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs on each worker of a pod, for tpu.sh. gcloud repeats a command whose connection drops, so
 # every action is safe to repeat, and training is detached from the connection.
-# usage: tpu_worker.sh [--print] install EXTRAS | start FLAGS... | guard SECONDS COMMAND |
-#                                status | log | stop | clear
+# usage: tpu_worker.sh [--print] install EXTRAS | start [compare] FLAGS... |
+#                                guard SECONDS COMMAND | status | log | stop | clear
 set -euo pipefail
 
 state=$HOME/omada-launch
@@ -39,6 +39,7 @@ install() {
 
 start() {
   local training=("$python" -m omada_jax train "$@")
+  [[ ${1:-} != compare ]] || training=("$python" -m omada_jax "$@")
   if $print; then
     perform "${training[@]}"
   elif running; then

@@ -1,8 +1,11 @@
 """`omada compare`: trains methods × seeds, and says which differences are more than noise."""
 
 import argparse
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import logging
+import os
+from collections.abc import Iterator, Sequence
 
 from omada_jax.commands import config_flags
 from omada_jax.errors import UserError
@@ -36,7 +39,13 @@ def main(argv: Sequence[str]) -> int:
         metavar="DIR",
         help="keep each run's figures here, and do not train a run whose figures are here",
     )
-    parser.add_argument("--dry-run", action="store_true", help="check all, list the runs and stop")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--dry-run", action="store_true", help="check all, list the runs and stop")
+    only.add_argument(
+        "--jobs", action="store_true", help="list the numbered jobs, with what each waits for"
+    )
+    only.add_argument("--job", type=int, metavar="N", help="do that one job")
+    config_flags.add_cluster_flags(parser)
     arguments, overrides = config_flags.parse(parser, argv)
     if arguments.table and (arguments.config or arguments.methods):
         raise UserError(
@@ -45,13 +54,17 @@ def main(argv: Sequence[str]) -> int:
     if not arguments.table and not (arguments.config and arguments.methods):
         raise UserError("Give --config and --methods, or --table.")
 
+    if arguments.jobs:
+        # A login node has no accelerator, or one that is in use.
+        os.environ["JAX_PLATFORMS"] = "cpu"
+
     # Imported late, so that --help is instant.
+    from omada_jax.comparison import jobs
     from omada_jax.comparison.ledger import Ledger
     from omada_jax.comparison.study import Study, studies_of_table
-    from omada_jax.runtime import host
     from omada_jax.storage import files
 
-    host.keep_freed_memory()
+    config_flags.start_jax(arguments)
     workdir = files.absolute(arguments.workdir)
     if arguments.table:
         studies = studies_of_table(arguments.table, overrides, arguments.seeds, workdir)
@@ -62,13 +75,34 @@ def main(argv: Sequence[str]) -> int:
     if arguments.keep:
         ledger = Ledger(files.absolute(arguments.keep))
         studies = [dataclasses.replace(study, ledger=ledger) for study in studies]
-    for study in studies:
-        study.check(arguments.baseline)
-    for study in studies:
-        if arguments.dry_run:
+    with _without_device_warning() if arguments.jobs else contextlib.nullcontext():
+        for study in studies:
+            study.check(arguments.baseline)
+    if arguments.jobs:
+        print(jobs.schedule_of(studies, arguments.baseline, arguments.split).describe())
+    elif arguments.job is not None:
+        jobs.schedule_of(studies, arguments.baseline, arguments.split).do(arguments.job)
+    elif arguments.dry_run:
+        for study in studies:
             for job in study.jobs:
-                finished = study.runner.is_finished(job)
-                print(f"{'finished' if finished else 'to train'}  {job.name}")
-        else:
-            print(study.finish(arguments.baseline, arguments.split))
+                print(f"{'finished' if study.runner.is_finished(job) else 'to train'}  {job.name}")
+    else:
+        for study in studies:
+            study.runner.train_missing(study.jobs)
+            jobs.write_tables(study, arguments.baseline, arguments.split)
     return 0
+
+
+@contextlib.contextmanager
+def _without_device_warning() -> Iterator[None]:
+    """The jobs will run on other devices than those of the machine that lists them."""
+
+    def passes(record: logging.LogRecord) -> bool:
+        return "no GPU or TPU" not in record.getMessage()
+
+    logger = logging.getLogger("omada_jax.runs.plan")
+    logger.addFilter(passes)
+    try:
+        yield
+    finally:
+        logger.removeFilter(passes)

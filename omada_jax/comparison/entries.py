@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ class Job:
     def __repr__(self) -> str:
         return f"Job({self.name})"
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         ensemble = self.config.ensemble
         kind = "" if ensemble.kind == "none" else f"-{ensemble.kind}"

@@ -1,34 +1,32 @@
 """Trains the runs that a comparison lacks. Several machines may work on one shared folder."""
 
-import contextlib
-import logging
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from etils import epath
 
-from omada_jax.classifier import task
+from omada_jax.comparison import classifiers, shared_work
 from omada_jax.comparison.entries import Job
 from omada_jax.comparison.finished import Finished, read_run
 from omada_jax.comparison.ledger import Ledger
+from omada_jax.comparison.schedule import Schedule, Step
 from omada_jax.config.older_defaults import (
     former_hand_over,
     former_values,
     had_other_defaults,
     is_earlier,
 )
-from omada_jax.errors import Busy, UserError
+from omada_jax.errors import UserError
 from omada_jax.runs import pipeline, results, reuse, workdir
-from omada_jax.runs.phases.generator import obtain_generator
+from omada_jax.runs.phases import teachers
 from omada_jax.runs.plan import Plan, make_plan
-from omada_jax.runtime import loop
-from omada_jax.storage import artefacts, checkpoints
+from omada_jax.runtime import devices
+from omada_jax.storage import artefacts, files
 
-_logger = logging.getLogger(__name__)
-_SECONDS_BETWEEN_TRIES = 5
+# Marks a member of a deep ensemble, which need not be evaluated.
+_TRAINED = "trained"
 
 
 class Runner:
@@ -37,6 +35,7 @@ class Runner:
     def __init__(self, runs: epath.Path, ledger: Ledger | None = None):
         self._runs, self._ledger = runs, ledger
         self._plan_of_data: dict[str, Plan] = {}
+        self._checked: dict[str, Plan] = {}
         self._to_evaluate_again: set[str] = set()
         self._stored: set[str] = set()
         self._of_earlier_rows: set[str] = set()
@@ -86,7 +85,7 @@ class Runner:
             self._stored.update(workdir.trained_on(self._runs / job.name), job.parts.trained_on)
             self._stored.update(self._ledger.trained_on(job) if self._ledger else ())
         for job in jobs:
-            plan = self.plan(job)
+            plan = self._checked[job.name] = self.plan(job)
             if workdir.was_evaluated_otherwise(plan.workdir, plan.record):
                 self._to_evaluate_again.add(job.name)
             fingerprints = plan.record["dataset"]["fingerprints"]
@@ -111,108 +110,120 @@ class Runner:
 
     def train_missing(self, jobs: Sequence[Job]) -> None:
         """Skips a run that another process holds, and waits for it when nothing else is left."""
-        waiting = list({job.name: job for job in jobs}.values())
-        announced = False
-        while waiting := [job for job in waiting if not self.is_finished(job)]:
-            for job in waiting:
-                with contextlib.suppress(Busy):
-                    self._finish(job, len(waiting))
-                    self._to_evaluate_again.discard(job.name)
-                    self._keep(job)
-                    break
-            else:
-                if not announced:
-                    _logger.info("Waiting for %d run(s) that other processes hold.", len(waiting))
-                announced = True
-                time.sleep(_SECONDS_BETWEEN_TRIES)
+        Schedule(Steps().of(self, jobs)).do_all()
+
+    def checked_plan(self, job: Job) -> Plan:
+        """As it was when the comparison began, which is enough to tell what the run needs."""
+        if job.name not in self._checked:
+            self._checked[job.name] = self.plan(job)
+        return self._checked[job.name]
+
+    def make_shared(self, work: shared_work.SharedWork, job: Job) -> None:
+        work.make(self.plan(job))
+        jax.clear_caches()  # Each step compiles its own programs, and they would pile up.
+
+    def train_member(self, job: Job) -> None:
+        plan = self._referring(job)
+        classifiers.adopt(plan)
+        pipeline.train(plan)
+        if devices.is_main_host():
+            files.write_bytes(plan.workdir / _TRAINED, b"")
+        jax.clear_caches()
+
+    def finish(self, job: Job) -> None:
+        plan = self._referring(job)
+        if not classifiers.adopt(plan) and (members := job.members()):
+            classifiers.assemble(plan, [self._runs / member.name for member in members])
+        pipeline.run(plan)
+        self._to_evaluate_again.discard(job.name)
+        self._keep(job)
+        jax.clear_caches()
+
+    def _referring(self, job: Job) -> Plan:
+        plan = self.plan(job)
+        shared_work.refer_to(shared_work.needed_by(plan), plan.workdir)
+        return plan
 
     def _is_kept(self, job: Job) -> bool:
         return self._ledger is not None and self._ledger.holds(job)
 
     def _keep(self, job: Job) -> None:
-        if self._ledger and not self._is_kept(job):
+        if self._ledger and devices.is_main_host() and not self._is_kept(job):
             self._ledger.add(job, self._runs / job.name)
 
-    def _finish(self, job: Job, left: int) -> None:
-        workdir.check_free(self._runs / job.name)
-        whole = self.plan(job)
-        members = [] if _adopt(whole) else job.members()
-        held_elsewhere = None
-        for member in members:
-            try:
-                if not (self._runs / member.name / "trained").exists():
-                    plan = self.plan(member)
-                    with self._started(plan, left):
-                        _adopt(plan)
-                        pipeline.train(plan)
-                        (plan.workdir / "trained").write_bytes(b"")
-            except Busy as busy:
-                held_elsewhere = busy
-        if held_elsewhere:
-            raise held_elsewhere
-        with self._started(whole, left):
-            if members:
-                _store(whole, lambda: _assembled(whole, [self._runs / m.name for m in members]))
-            pipeline.run(whole)
 
-    @contextlib.contextmanager
-    def _started(self, plan: Plan, left: int) -> Iterator[None]:
-        """Enters once the plan's generator exists. One process makes that for all the others."""
-        workdir.check_free(plan.workdir)
-        recipe = plan.generator_recipe
-        made = reuse.copies(plan.workdir, "generator", recipe)
-        untrained = "generator" in plan.phases and not any(made)
-        lock = workdir.lock(self._runs / ".locks" / artefacts.name_for("generator", recipe))
-        with lock if untrained else contextlib.nullcontext():
-            _logger.info("%s (%d to go)", plan.workdir.name, left)
-            if untrained:
-                with plan.claimed():
-                    obtain_generator(plan)
-        yield
-        jax.clear_caches()  # Each run compiles its own programs, and they would pile up.
+class Steps:
+    """Turns runs into steps, with one step for each piece of work that several of them need."""
 
+    def __init__(self) -> None:
+        self._steps: dict[tuple[str, str], Step] = {}
+        self._trainings: dict[str, str] = {}  # Each run's `training_digest`.
+        self._first_trained: dict[str, Step] = {}  # By that digest.
+        self._members: set[str] = set()
+        self._baselines: dict[str, Job] = {}  # By the digest of the teacher that each can be.
 
-def _adopt(plan: Plan) -> bool:
-    """Takes the classifier of a run that was trained alike, and differs in its evaluation."""
-    stored = reuse.trained_alike(plan.workdir, plan.record)
-    if stored:
-        _store(plan, lambda: stored)
-    return stored is not None
+    def of(self, runner: Runner, jobs: Sequence[Job]) -> list[Step]:
+        members = [member for job in jobs for member in job.members()]
+        self._members.update(member.name for member in members)
+        for job in (*jobs, *members):
+            record = runner.checked_plan(job).record
+            self._trainings[job.name] = reuse.training_digest(record)
+            if recipe := teachers.as_teacher(record):
+                self._baselines.setdefault(artefacts.digest(recipe), job)
+        return [self._run(runner, job) for job in jobs]
 
+    def _run(self, runner: Runner, job: Job) -> Step:
+        if ("run", job.name) not in self._steps:
+            plan = runner.checked_plan(job)
+            singles = [job] if job.name in self._members else job.members()
+            members = [self._member(runner, single) for single in singles]
+            step = Step(
+                *("run", job.name, plan.workdir),
+                functools.partial(runner.is_finished, job),
+                functools.partial(runner.finish, job),
+                [*self._before_training(runner, job), *members],
+                functools.cache(lambda: members if members and _has_classifier(plan) else []),
+                is_goal=True,
+            )
+            self._add_trainer(step)
+        return self._steps["run", job.name]
 
-def _store(plan: Plan, final: Callable[[], checkpoints.Checkpoint]) -> None:
-    """`final` is asked for only if the run has no checkpoint, since it may read gigabytes."""
-    with plan.claimed():
-        directory = loop.checkpoint_dir(plan.workdir, task.NAME)
-        if checkpoints.read_latest(directory) is None:
-            checkpoint = final()
-            with contextlib.closing(checkpoints.Writer(directory, 0)) as writer:
-                writer.save(checkpoint)
+    def _member(self, runner: Runner, job: Job) -> Step:
+        if ("member", job.name) not in self._steps:
+            plan = runner.checked_plan(job)
+            step = Step(
+                *("member", job.name, plan.workdir),
+                (plan.workdir / _TRAINED).exists,
+                functools.partial(runner.train_member, job),
+                self._before_training(runner, job),
+            )
+            self._add_trainer(step)
+        return self._steps["member", job.name]
 
+    def _add_trainer(self, step: Step) -> None:
+        self._steps[step.kind, step.name] = step
+        self._first_trained.setdefault(self._trainings[step.name], step)
 
-def _assembled(plan: Plan, members: Sequence[epath.Path]) -> checkpoints.Checkpoint:
-    """A deep ensemble's final checkpoint from its members', which train as they would in it.
+    def _before_training(self, runner: Runner, job: Job) -> list[Step]:
+        """Its shared work, and an earlier run whose classifier it can take."""
+        plan = runner.checked_plan(job)
+        shared = [self._shared(runner, job, work) for work in shared_work.needed_by(plan)]
+        alike = self._first_trained.get(self._trainings[job.name])
+        return [*shared, alike] if alike else shared
 
-    The history is the mean of the members' own, since the ensemble was never validated.
-    """
-    arrays, histories, seconds, step = {}, [], 0.0, 0
-    for index, member in enumerate(members):
-        if not (stored := workdir.final_weights(member, plan.record)):
-            raise UserError(f"{member} has lost its last checkpoint. Remove that folder.")
-        for name, array in stored.arrays.items():
-            side, _, rest = name.split(".", 2)
-            arrays[f"{side}.{index}.{rest}"] = array
-        histories.append(stored.progress["history"])
-        seconds, step = seconds + stored.progress["seconds"], stored.step
-    history = [_mean_row(rows) for rows in zip(*histories, strict=True)]
-    return checkpoints.Checkpoint(step, arrays, {"history": history, "seconds": seconds})
+    def _shared(self, runner: Runner, job: Job, work: shared_work.SharedWork) -> Step:
+        if (work.phase, work.name) not in self._steps:
+            earlier = shared_work.needed_by(runner.checked_plan(job), work.phase)
+            after = [self._shared(runner, job, each) for each in earlier]
+            if baseline := self._baselines.get(artefacts.digest(work.recipe)):
+                trainer = self._member if baseline.name in self._members else self._run
+                after.append(trainer(runner, baseline))
+            make = functools.partial(runner.make_shared, work, job)
+            step = Step(work.phase, work.name, work.folder, work.is_made, make, after)
+            self._steps[work.phase, work.name] = step
+        return self._steps[work.phase, work.name]
 
 
-def _mean_row(rows: Sequence[loop.Row]) -> loop.Row:
-    merged = dict(rows[0])
-    for name, value in rows[0].items():
-        if isinstance(value, float):
-            merged[name] = float(np.mean([row[name] for row in rows]))
-        elif isinstance(value, list):
-            merged[name] = [gate for row in rows for gate in row[name]]
-    return merged
+def _has_classifier(plan: Plan) -> bool:
+    own = workdir.final_weights(plan.workdir, plan.record)
+    return not devices.any_host(not (own or reuse.trained_alike(plan.workdir, plan.record)))[0]

@@ -97,6 +97,10 @@ class Study:
         if split not in SPLITS:
             raise unknown_choice("split", split, SPLITS)
         self.runner.train_missing(self.jobs)
+        return self.write(baseline, split)
+
+    def write(self, baseline: str | None, split: str) -> Comparison:
+        """The outputs, from runs that are finished."""
         comparison = self._compare(baseline or next(iter(self.rows)), split)
         results, differences = (
             tables.results_table(comparison),

@@ -2,20 +2,26 @@
 
 import contextlib
 import logging
+import random
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 from etils import epath
 from ml_collections import ConfigDict
 
 from omada_jax.config.loading import with_defaults
 from omada_jax.config.older_defaults import as_begun
-from omada_jax.errors import UserError
+from omada_jax.errors import Busy, UserError
+from omada_jax.methods import find_method
 from omada_jax.runs import identity
-from omada_jax.runs.workdir import final_weights, read_record
+from omada_jax.runs.workdir import final_weights, is_held, lock_together, read_record
+from omada_jax.runtime import devices, loop
 from omada_jax.storage import artefacts, checkpoints, files
 
 _logger = logging.getLogger(__name__)
+_SECONDS_BETWEEN_TRIES = 4
 
 
 def copies(workdir: epath.Path, phase: str, recipe: dict[str, Any]) -> Iterator[epath.Path]:
@@ -46,7 +52,64 @@ def note_if_made(workdir: epath.Path, phase: str, recipe: dict[str, Any]) -> str
 def obtain(
     workdir: epath.Path, phase: str, recipe: dict[str, Any], make: Callable[[], artefacts.Artefact]
 ) -> artefacts.Artefact:
-    return artefacts.obtain(workdir, phase, recipe, make, copies(workdir, phase, recipe))
+    """Of the runs side by side that lack it, one makes it and the others wait."""
+
+    def go_on() -> artefacts.Artefact:
+        _take_over(workdir, phase, recipe)
+        return make()
+
+    with _one_at_a_time(workdir, phase, recipe):
+        return artefacts.obtain(workdir, phase, recipe, go_on, copies(workdir, phase, recipe))
+
+
+@contextlib.contextmanager
+def _one_at_a_time(workdir: epath.Path, phase: str, recipe: dict[str, Any]) -> Iterator[None]:
+    """Each run locks a folder of its own and then looks at the others'. Two that meet step back.
+
+    Their common parent is not ours to write in.
+    """
+    lock = f".locks/{artefacts.name_for(phase, recipe)}"
+    makers: list[epath.Path | None] = []
+    with contextlib.ExitStack() as held:
+        while devices.any_host(not any(copies(workdir, phase, recipe)))[0]:
+            with contextlib.suppress(Busy):  # A neighbour is looking at it.
+                held.enter_context(lock_together(workdir / lock))
+                beside = artefacts.neighbours(workdir) if devices.is_main_host() else []
+                maker = next((run for run in beside if is_held(run / lock)), None)
+                if not devices.any_host(maker is not None)[0] or not files.is_local(workdir):
+                    break
+                if maker and makers.count(maker) == 1:
+                    _logger.info("Waiting for the %s that is being made in %s.", phase, maker)
+                makers.append(maker)
+            held.close()
+            time.sleep(random.SystemRandom().uniform(0, _SECONDS_BETWEEN_TRIES))
+        yield
+
+
+def _take_over(workdir: epath.Path, phase: str, recipe: dict[str, Any]) -> None:
+    """Copies the checkpoint of a run beside this one that stopped further into the same work."""
+    # Without locks that run may be training still, and the hosts could read different steps.
+    if phase == "set" or (jax.process_count() > 1 and not files.is_local(workdir)):
+        return
+    member = {"member": recipe["member"]} if "member" in recipe else {}
+
+    def directory(run: epath.Path) -> epath.Path:
+        if member:
+            return loop.checkpoint_dir(run / "teachers" / str(recipe["member"]), "classifier")
+        return loop.checkpoint_dir(run, phase)
+
+    for run in artefacts.neighbours(workdir):
+        theirs = None
+        with contextlib.suppress(UserError, OSError):
+            if (
+                directory(run).exists()
+                and identity.recipe(phase, read_record(run)) | member == recipe
+            ):
+                theirs = checkpoints.read_latest(directory(run))
+        own = theirs and checkpoints.read_latest(directory(workdir))
+        if theirs and theirs.step > (own.step if own else 0):
+            _logger.info("Taking over the %s that %s began.", phase, run)
+            checkpoints.write(directory(workdir), theirs)
 
 
 def trained_beside(
@@ -62,15 +125,23 @@ def trained_beside(
 
 
 def trained_alike(workdir: epath.Path, record: identity.Record) -> checkpoints.Checkpoint | None:
-    """The final checkpoint of a run beside this one that differs in its evaluation alone."""
-    settings, recipe = _training_settings(record), identity.recipe("classifier", record)
-    # The recipe is not enough: a researcher's method may read keys of any other phase.
+    """The final checkpoint of a run beside this one whose classifier is trained the same way."""
+    wanted, method = training_digest(record), record["config"]["method"]
     return trained_beside(
         workdir,
-        lambda other: (
-            _training_settings(other) == settings and identity.recipe("classifier", other) == recipe
-        ),
+        lambda other: other["config"]["method"] == method and training_digest(other) == wanted,
     )
+
+
+def training_digest(record: identity.Record) -> str:
+    """The recipe is not enough: a researcher's method may read keys of any other phase."""
+    settings = _training_settings(record)
+    if find_method(record["config"]["method"]).build.__module__.startswith("omada_jax."):
+        # So a table's baselines outlast a change to its generator. The recipe covers the others.
+        settings = {
+            k: v for k, v in settings.items() if not k.startswith(("generator.", "attack."))
+        }
+    return artefacts.digest({"settings": settings, "recipe": identity.recipe("classifier", record)})
 
 
 def _training_settings(record: identity.Record) -> dict[str, Any]:

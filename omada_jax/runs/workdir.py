@@ -189,6 +189,33 @@ def check_free(folder: epath.Path) -> None:
             pass
 
 
+def is_held(folder: epath.Path) -> bool:
+    """Whether a living process holds it."""
+    try:
+        if files.is_local(folder) and (folder / ".lock").exists():
+            check_free(folder)
+    except Busy:
+        return True
+    except OSError:  # Another user's folder, say.
+        pass
+    return False
+
+
+@contextlib.contextmanager
+def lock_together(folder: epath.Path) -> Iterator[None]:
+    """The main host holds the folder, or else every host raises `Busy`."""
+    with contextlib.ExitStack() as held:
+        is_busy = False
+        if devices.is_main_host() and files.is_local(folder):
+            try:
+                held.enter_context(lock(folder))
+            except Busy:
+                is_busy = True
+        if devices.any_host(is_busy)[0]:
+            raise Busy(f"Another process is using {folder}.")
+        yield
+
+
 @contextlib.contextmanager
 def claim(workdir: epath.Path, record: dict[str, Any]) -> Iterator[None]:
     """Holds the folder for one run, and writes its `config.json` if it is new."""

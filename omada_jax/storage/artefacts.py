@@ -1,13 +1,15 @@
 """Generators, teachers and OMADA sets: made once, and found again by a hash of what made them.
 
 An artefact is a folder with `arrays.npz` and `manifest.json`. The manifest is written last, so a
-folder without one is unfinished. Each run holds its own copy and can be moved by itself.
+folder without one is unfinished. A run holds its own copy and can be moved by itself. In a
+comparison it holds only the manifest, whose `stored_in` leads to the one copy beside it.
 """
 
 import contextlib
 import hashlib
 import json
 import logging
+import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -56,12 +58,47 @@ def copies(workdir: epath.Path, name: str) -> Iterator[epath.Path]:
 
 
 def read(folder: epath.Path) -> Artefact:
-    manifest = files.read_json(folder / "manifest.json")
-    files.check_format(manifest.get("format_version"), FORMAT_VERSION, folder)
+    folder, manifest = _stored(folder)
     try:
         return Artefact(files.read_arrays(folder / "arrays.npz"), manifest["details"])
     except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
         raise UserError(f"{folder} is damaged ({error}).") from error
+
+
+def is_whole(folder: epath.Path) -> bool:
+    """Finds one that is missing or cut short, without reading its gigabytes."""
+    try:
+        with (_stored(folder)[0] / "arrays.npz").open("rb") as file:
+            return zipfile.is_zipfile(file)
+    except files.UNREADABLE:
+        return False
+
+
+def refer(folder: epath.Path, to: epath.Path) -> None:
+    """Lets `folder` stand for the artefact `to`, which is in a workdir beside its own."""
+    stored, manifest = _stored(to)
+    if stored.parts[-3:] != folder.parts[-3:]:
+        place = {"stored_in": "/".join(stored.parts[-3:])}
+        files.write_json(folder / "manifest.json", manifest | place)
+
+
+def _stored(folder: epath.Path) -> tuple[epath.Path, dict[str, Any]]:
+    """The folder that holds the arrays, and its manifest."""
+    manifest = files.read_json(folder / "manifest.json")
+    files.check_format(manifest.get("format_version"), FORMAT_VERSION, folder)
+    if "stored_in" not in manifest:
+        return folder, manifest
+    run = folder.parent.parent
+    # The run may have been reached through a symbolic link.
+    beside = epath.Path(os.path.realpath(run)).parent if files.is_local(run) else run.parent
+    stored = beside / manifest["stored_in"]
+    if not (stored / "manifest.json").exists():
+        raise UserError(
+            f"{run} is part of a comparison, which stores its {folder.name.partition('-')[0]} once "
+            f"for all runs, in {stored.parent.parent.name}. That folder is not beside the run. "
+            "Copy it there too, or use the run in the comparison's own folder."
+        )
+    return stored, files.read_json(stored / "manifest.json")
 
 
 def obtain(

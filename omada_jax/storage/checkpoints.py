@@ -60,6 +60,12 @@ def read_latest(directory: epath.Path) -> Checkpoint | None:
     return None
 
 
+def write(directory: epath.Path, checkpoint: Checkpoint) -> None:
+    """Stores one that was trained elsewhere. Every host must call this."""
+    with contextlib.closing(Writer(directory, checkpoint.step - 1)) as writer:
+        writer.save(checkpoint)
+
+
 class Writer:
     """Saves in the background and keeps the last two, so that one is always whole."""
 

@@ -18,6 +18,8 @@ os.environ.setdefault("EPATH_USE_TF", "false")
 # gcsfs's default class is an experimental one, which first asks a gRPC service about the bucket.
 # The plain class is the one that our tests can check against an emulator.
 os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+# gcsfs would remember a folder's listing for ever, and never see what another host has written.
+os.environ.setdefault("FSSPEC_GCS", '{"use_listings_cache": false}')
 
 
 def is_local(path: epath.PathLike) -> bool:

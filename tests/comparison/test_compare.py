@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import omada_jax
 from omada_jax.commands import main
-from omada_jax.comparison import runner, statistics
+from omada_jax.comparison import runner, schedule, statistics
 from omada_jax.comparison.entries import jobs_for
 from omada_jax.comparison.finished import Finished
 from omada_jax.comparison.study import studies_of_table
@@ -108,7 +108,7 @@ def test_a_run_held_elsewhere_is_left_until_last(tmp_path, monkeypatch):
     monkeypatch.setattr(runner.results, "are_written", lambda folder: folder.name in finished)
     other_machine = lock(runs / held.name)
     other_machine.__enter__()
-    monkeypatch.setattr(runner.time, "sleep", lambda _: other_machine.__exit__(None, None, None))
+    monkeypatch.setattr(schedule.time, "sleep", lambda _: other_machine.__exit__(None, None, None))
     runner.Runner(runs).train_missing([held, free])
     assert finished == [free.name, held.name]
 

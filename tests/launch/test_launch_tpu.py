@@ -193,6 +193,16 @@ def test_a_failure_is_shown_and_not_retried(box):
     assert changes(box) == ["create", "delete"]
 
 
+@pytest.mark.parametrize(
+    ("plan", "starts", "status"), [("1/137 0", 2, 0), ("3 0", 1, 3), ("hang/1 0", 1, 1)]
+)
+def test_a_comparison_outlives_a_killed_worker_but_no_failure(box, plan, starts, status):
+    box.env["PLAN"], flags = plan, ["compare", "--table=omada", FLAGS[1]]
+    assert box.run("tpu.sh", "run", *POD, "--", *flags).returncode == status
+    assert box.lines("flags1") == ["-m", "omada_jax", *flags, "--distributed"]
+    assert len(box.lines("starts1")) == starts and not is_billed(box)
+
+
 def test_restarts_are_limited(box):
     result = run(box, "75 75 0", "--restarts=1")
     assert result.returncode == 75 and len(box.lines("starts0")) == 2 and not is_billed(box)

@@ -6,13 +6,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import numpy as np
 import pytest
 import requests
 
 import omada_jax
-from tests.support import finish, logits_of, start, tiny_config
+from tests.support import TINY, finish, logits_of, start, tiny_config
 
 pytestmark = pytest.mark.slow
 RUN, FLAGS = (
@@ -87,3 +88,37 @@ def test_a_run_in_a_bucket_survives_a_kill_and_exports(objects, tmp_path):
     test = local.dataset().test.images
     found = omada_jax.load_bundle(tmp_path / "bundle").classifier().logits(test)
     np.testing.assert_allclose(found, logits_of(tmp_path / "local"), atol=1e-5)
+
+
+@pytest.mark.extended
+def test_a_comparison_on_two_hosts_and_a_bucket_survives_a_kill(objects):
+    def hosts():
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            cluster = (f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2")
+        rows = ("--methods=omada+ensemble=deep", "--seeds=1", "--keep=gs://bucket/kept")
+        command = [sys.executable, "-m", "omada_jax", "compare", f"--config={TINY}", *FLAGS, *rows]
+        command += ["--workdir=gs://bucket/table", *cluster]
+        return [
+            subprocess.Popen(
+                [*command, f"--process-id={index}"], stdout=PIPE, stderr=STDOUT, text=True
+            )
+            for index in range(2)
+        ]
+
+    started = hosts()
+    try:
+        while started[0].poll() is None and not any(n.endswith("/trained") for n in objects()):
+            time.sleep(0.2)
+        for host in started:
+            host.kill()
+            finish(host, status=-9)
+        main, other = map(finish, started := hosts())
+    finally:
+        for host in started:
+            host.kill()
+    assert "Comparison: gs://" in main and "Comparison" not in other
+    assert main.count("Starting") == 2, "the second member, and the ensemble"
+    assert sum(name.endswith("arrays.npz") for name in objects()) == 2
+    assert "table/comparison.html" in objects()
+    assert sum(name.startswith("kept/omada") for name in objects()) == 1

@@ -54,12 +54,7 @@ def add(plan: Plan, prepared: Prepared) -> None:
 
 def obtain(plan: Plan) -> tuple[Classifier, float]:
     """The teachers as one classifier, calibrated on held-out images, and their training time."""
-    stored = [
-        reuse.obtain(
-            plan.workdir, "teacher", recipe(plan.record, n), functools.partial(_make, plan, n)
-        )
-        for n in range(_count(plan))
-    ]
+    stored = [obtain_one(plan, member) for member in range(_count(plan))]
     dataset, model = plan.trained_on, Model(plan.model.network, plan.model.inputs)
     weights = model.restore([each.arrays for each in stored])
     together = _Teachers(model, weights, dataset.preprocessing, dataset.class_names)
@@ -69,6 +64,15 @@ def obtain(plan: Plan) -> tuple[Classifier, float]:
     if warning:
         _logger.warning("%s", warning)
     return together, sum(each.details["seconds"] for each in stored)
+
+
+def obtain_one(plan: Plan, member: int) -> artefacts.Artefact:
+    make = functools.partial(_make, plan, member)
+    return reuse.obtain(plan.workdir, "teacher", recipe(plan.record, member), make)
+
+
+def recipes(plan: Plan) -> list[dict[str, Any]]:
+    return [recipe(plan.record, member) for member in range(_count(plan))]
 
 
 def _count(plan: Plan) -> int:
@@ -90,7 +94,7 @@ def make_task(plan: Plan, member: int) -> task.ClassifierTask:
 
 def _make(plan: Plan, member: int) -> artefacts.Artefact:
     wanted, train = recipe(plan.record, member), plan.settings.train
-    stored = reuse.trained_beside(plan.workdir, lambda record: _as_teacher(record) == wanted)
+    stored = reuse.trained_beside(plan.workdir, lambda record: as_teacher(record) == wanted)
     # Training takes every host, so all train if any finds nothing.
     if devices.any_host(stored is None)[0] or stored is None:
         _logger.info("Training teacher %d of %d.", member + 1, _count(plan))
@@ -104,7 +108,8 @@ def _make(plan: Plan, member: int) -> artefacts.Artefact:
     return artefacts.Artefact(files.flatten(weights), {"seconds": seconds})
 
 
-def _as_teacher(record: identity.Record) -> dict[str, Any] | None:
+def as_teacher(record: identity.Record) -> dict[str, Any] | None:
+    """The recipe of the teacher that this run's classifier can be, if any."""
     config = with_defaults(record["config"])
     has_extras = config.augment.own or config.augment.noise_share
     is_plain = find_method(config.method).is_baseline and not has_extras
