@@ -11,6 +11,7 @@ from PIL import Image
 import omada_jax
 from omada_jax import UserError
 from omada_jax.omada.attack import paths
+from omada_jax.omada.attack.ends import class_number
 from tests.colab.pixel_generator import PixelGenerator, make_explorer
 
 NAMES = ("cat", "Dog", "eel", "fox")
@@ -95,6 +96,8 @@ def test_a_pair_with_the_sources_class_is_the_boundary_with_it(explorer):
         ({"source": 2.5}, "not a float"),
         ({"source": None}, "not a NoneType"),
         ({"source": "missing.png"}, "Cannot read missing.png"),
+        ({"source": "eel"}, r"typical_image\('eel'\)"),
+        ({"source": Image.new("L", (0, 0))}, "no pixels"),
         ({"source": __file__}, "not an image"),
         ({"source": np.zeros((5, 12, 12))}, r"\(5, 12, 12\), which is not one image"),
         ({"source": np.zeros((2, 12, 12, 1))}, "not one image"),
@@ -112,6 +115,13 @@ def test_a_pair_with_the_sources_class_is_the_boundary_with_it(explorer):
 def test_a_wrong_class_image_or_number_is_named(explorer, grey, arguments, message):
     with pytest.raises(UserError, match=message):
         explorer.attack(**{"source": grey, "target": 1} | arguments)
+
+
+def test_a_class_goes_by_any_spelling_that_fits_no_other():
+    names = ("T-shirt/top", "Ankle boot", "top", "a/b", "a/c")
+    assert [class_number(n, names) for n in ("t-shirt", "ankle_boot", "top")] == [0, 1, 2]
+    with pytest.raises(UserError, match="Unknown class"):
+        class_number("a", names)
 
 
 def test_each_step_follows_the_sign_of_the_gradient(explorer, grey):

@@ -26,7 +26,7 @@ def whole_number(given: Any) -> int | None:
 
 def class_number(given: Any, names: Sequence[str]) -> int:
     if isinstance(given, str):
-        alike = [k for k, name in enumerate(names) if name.casefold() == given.strip().casefold()]
+        alike = [k for k, name in enumerate(names) if _plain(given) in _spellings(name)]
         if given not in names and len(alike) != 1:
             raise unknown_choice("class", given, names)
         return names.index(given) if given in names else alike[0]
@@ -37,6 +37,15 @@ def class_number(given: Any, names: Sequence[str]) -> int:
             f"such as {names[0]!r}."
         )
     return number
+
+
+def _plain(name: str) -> str:
+    return name.strip().casefold().replace("_", " ")
+
+
+def _spellings(name: str) -> list[str]:
+    """A name such as "T-shirt/top" offers two more."""
+    return [_plain(each) for each in (name, *name.split("/"))]
 
 
 def target_classes(given: Any, names: Sequence[str]) -> list[int]:
@@ -57,6 +66,8 @@ def picture(given: Any, preprocessing: Preprocessing, invert: bool = False) -> n
     if isinstance(given, str | os.PathLike):
         return read_image(os.path.expanduser(given), preprocessing)
     if isinstance(given, Image.Image):
+        if not all(given.size):
+            raise UserError("The Pillow image has no pixels.")
         try:
             return conform_picture(given, preprocessing)
         except (OSError, ValueError) as error:  # Pillow reads the pixels only now.

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -250,10 +251,12 @@ class Explorer:
 
     def _source(self, source: Any, invert: bool) -> tuple[np.ndarray, int | None]:
         """The image, and its label if it has one."""
-        train, row = self.dataset.train, ends.whole_number(source)
+        train, names, row = self.dataset.train, self.dataset.class_names, ends.whole_number(source)
         if row is None:
             if train.images.dtype != np.uint8:
                 raise UserError("Among a backbone's features, a path starts at a training row.")
+            if isinstance(source, str) and source in names and not os.path.exists(source):
+                raise UserError(f"To start from a class, give explorer.typical_image({source!r}).")
             return ends.picture(source, self.dataset.preprocessing, invert), None
         if not 0 <= row < len(train):
             raise UserError(f"The source must be a row from 0 to {len(train) - 1}, not {row}.")
