@@ -23,8 +23,11 @@ def main(argv: Sequence[str]) -> int:
         "--methods", help="rows, each with its own settings after +: base,mixup+mixup.alpha=1"
     )
     parser.add_argument(
-        "--table", choices=("omada", "camixup"), help="a source's table, beside its own values"
+        "--table",
+        choices=("omada", "camixup", "headline"),
+        help="a source's table, beside its own values; headline is OMADA's claim on CIFAR-100",
     )
+    _add_figure_flags(parser)
     parser.add_argument("--seeds", type=int, default=3, help="runs of each row (default: 3)")
     parser.add_argument("--baseline", help="the row to compare with (default: the first)")
     parser.add_argument("--workdir", default="runs/comparison", help="default: runs/comparison")
@@ -47,12 +50,9 @@ def main(argv: Sequence[str]) -> int:
     only.add_argument("--job", type=int, metavar="N", help="do that one job")
     config_flags.add_cluster_flags(parser)
     arguments, overrides = config_flags.parse(parser, argv)
-    if arguments.table and (arguments.config or arguments.methods):
-        raise UserError(
-            "--table chooses the config and the methods. Change keys with --config.KEY."
-        )
-    if not arguments.table and not (arguments.config and arguments.methods):
-        raise UserError("Give --config and --methods, or --table.")
+    if arguments.table == "headline" and not arguments.figures:
+        arguments.table, arguments.figures = None, "headline"
+    _check_rows(arguments)
 
     if arguments.jobs:
         # A login node has no accelerator, or one that is in use.
@@ -60,37 +60,83 @@ def main(argv: Sequence[str]) -> int:
 
     # Imported late, so that --help is instant.
     from omada_jax.comparison import jobs
+    from omada_jax.comparison.figure_set import FigureSet
     from omada_jax.comparison.ledger import Ledger
     from omada_jax.comparison.study import Study, studies_of_table
     from omada_jax.storage import files
 
     config_flags.start_jax(arguments)
     workdir = files.absolute(arguments.workdir)
-    if arguments.table:
+    ledger = Ledger(files.absolute(arguments.keep)) if arguments.keep else None
+    figures = None
+    if arguments.figures:
+        chosen = (arguments.figures, arguments.networks, arguments.datasets, arguments.config or "")
+        figures = FigureSet(*chosen, overrides, arguments.seeds, workdir, ledger)
+        studies = figures.studies
+    elif arguments.table:
         studies = studies_of_table(arguments.table, overrides, arguments.seeds, workdir)
     else:
         studies = [
             Study.of(arguments.config, overrides, arguments.methods, arguments.seeds, workdir)
         ]
-    if arguments.keep:
-        ledger = Ledger(files.absolute(arguments.keep))
-        studies = [dataclasses.replace(study, ledger=ledger) for study in studies]
+    studies = [dataclasses.replace(study, ledger=ledger) for study in studies]
     with _without_device_warning() if arguments.jobs else contextlib.nullcontext():
         for study in studies:
             study.check(arguments.baseline)
     if arguments.jobs:
-        print(jobs.schedule_of(studies, arguments.baseline, arguments.split).describe())
+        print(jobs.schedule_of(studies, arguments.baseline, arguments.split, figures).describe())
     elif arguments.job is not None:
-        jobs.schedule_of(studies, arguments.baseline, arguments.split).do(arguments.job)
+        jobs.schedule_of(studies, arguments.baseline, arguments.split, figures).do(arguments.job)
     elif arguments.dry_run:
-        for study in studies:
-            for job in study.jobs:
-                print(f"{'finished' if study.runner.is_finished(job) else 'to train'}  {job.name}")
+        runs = {job.name: study.runner.is_finished(job) for study in studies for job in study.jobs}
+        for name, is_finished in runs.items():
+            print(f"{'finished' if is_finished else 'to train'}  {name}")
     else:
         for study in studies:
             study.runner.train_missing(study.jobs)
             jobs.write_tables(study, arguments.baseline, arguments.split)
+        if figures:
+            jobs.draw_figures(figures)
     return 0
+
+
+def _add_figure_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the sources' figures (with --config, at another scale)")
+    group.add_argument(
+        "--figures",
+        nargs="?",
+        const="all",
+        metavar="NAMES",
+        help="all, omada, camixup, or some: 3,A7 are OMADA's, and S1,S7 the CAMixup slides'",
+    )
+    group.add_argument(
+        "--networks", default="", metavar="NAMES", help="default: densenet,wrn,vgg,resnext"
+    )
+    group.add_argument(
+        "--datasets",
+        default="",
+        metavar="NAMES",
+        help="default: cifar10,cifar100,svhn,mnist; NAME=SOURCE reads your own copy",
+    )
+
+
+def _check_rows(arguments: argparse.Namespace) -> None:
+    if arguments.figures:
+        if arguments.table or arguments.methods or arguments.baseline:
+            raise UserError(
+                "--figures chooses the methods, so leave out --methods, --baseline and --table."
+            )
+    elif arguments.networks or arguments.datasets:
+        raise UserError(
+            "--networks and --datasets go with --figures. In other comparisons, each row names "
+            "its network: --methods base+net=wrn,base+net=vgg."
+        )
+    elif arguments.table and (arguments.config or arguments.methods):
+        raise UserError(
+            "--table chooses the config and the methods. Change keys with --config.KEY."
+        )
+    elif not arguments.table and not (arguments.config and arguments.methods):
+        raise UserError("Give --config and --methods, or --table, or --figures.")
 
 
 @contextlib.contextmanager

@@ -100,8 +100,12 @@ class FigureSet:
         self._scale |= {f"--config.{key}": value for key, value in overrides.items()}
         overrides = dict(overrides)
         chosen = _networks(networks, spec, overrides.pop("model.net", ""))
-        if "ensemble.kind" in overrides or "method" in overrides:
-            raise UserError("--figures chooses the methods and the kinds of ensemble.")
+        given = {pair.partition("=")[0].strip() for pair in split_spec(spec)[1].split(",")}
+        if given - {"", "net", "tune_blocks"} or overrides.keys() & {"method", "ensemble.kind"}:
+            raise UserError(
+                "--figures chooses the methods, the recipes and the kinds of ensemble. Give "
+                "--config without them."
+            )
         self._data = _data(data_sets, spec, overrides)
         self._pictures = [
             picture for name in _figures(figures) for picture in self._plan(name, chosen)

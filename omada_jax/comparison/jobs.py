@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Sequence
 
+from omada_jax.comparison.figure_set import FigureSet
 from omada_jax.comparison.runner import Steps
 from omada_jax.comparison.schedule import Schedule, Step
 from omada_jax.comparison.study import Study
@@ -11,7 +12,9 @@ from omada_jax.runtime import devices
 from omada_jax.storage import files
 
 
-def schedule_of(studies: Sequence[Study], baseline: str | None, split: str) -> Schedule:
+def schedule_of(
+    studies: Sequence[Study], baseline: str | None, split: str, figures: FigureSet | None = None
+) -> Schedule:
     """For studies that have been checked. The numbers depend on their settings alone."""
     steps, goals = Steps(), []
     for study in studies:
@@ -28,7 +31,26 @@ def schedule_of(studies: Sequence[Study], baseline: str | None, split: str) -> S
             repeats=True,  # A run may have been made anew since, under the same name.
         )
         goals.append(tables)
+    if figures:
+        every_table = list(goals)
+        index = Step(
+            "tables",
+            "figures/index.html",
+            studies[0].runs / figures.output.name,
+            lambda: figures.is_drawn() and all(step.is_done() for step in every_table),
+            functools.partial(draw_figures, figures),
+            every_table,
+            is_goal=True,
+            repeats=True,
+        )
+        goals.append(index)
     return Schedule(goals)
+
+
+def draw_figures(figures: FigureSet) -> None:
+    if devices.is_main_host():
+        print(f"\n{figures.draw()}", flush=True)
+    devices.wait_for_hosts("figures drawn")
 
 
 def write_tables(study: Study, baseline: str | None, split: str) -> None:
