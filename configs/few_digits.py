@@ -11,6 +11,7 @@ from omada_jax.config import load_config
 def get_config(choices: str = "") -> ConfigDict:
     config = load_config(f"digits:{choices}")
     config.data.train_examples = 100
+    config.runtime.judge = ""  # The demo downloads nothing.
     # On the validation images, the baseline does no better with half or twice this decay.
     config.train.update(epochs=200, validate_every=50, checkpoint="last", weight_decay=0.02)
     if config.method == "omada_plus":

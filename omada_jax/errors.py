@@ -16,6 +16,10 @@ class Unavailable(UserError):
     """A download failed, and may work later."""
 
 
+class Unfit(UserError):
+    """A generator or its set failed a check, so training on it would be wasted."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal asked the run to stop, and it saved a checkpoint first."""
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, dataclass_transform
 
 EFFORTS = ("fast", "default", "best")
+STOPS = ("generator", "set")  # The phases that a run can be told to stop after.
 
 
 @dataclass_transform(frozen_default=True)
@@ -182,6 +183,7 @@ class AttackSettings(Section):
     warp: float = 0.0
     reencode: bool = False
     share_teachers: bool = False
+    generator: str = "last"  # Or "best": which of the generator's weights make the set.
 
 
 class EvaluationSettings(Section):
@@ -212,6 +214,10 @@ class RuntimeSettings(Section):
     needs_accelerator: bool = False
     parts_dir: str = ""  # Searched first for MODULE:NAME. A config file sets it to its own folder.
     given_keys: str = ""  # Set by `load_config` for recommended.hand_over, which keeps these keys.
+    stop_if_unfit: bool = False
+    judge: str = "facebook/dinov2-small"  # Its features give a generator's KID. Empty for none.
+    judged_images: int = 0  # 0 for 1,000 on an accelerator, and 256 on a CPU.
+    pilot: bool = False  # Whether the run ends with the pass marks of a short trial.
 
 
 class OwnSettings(dict[str, Any]):

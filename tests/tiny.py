@@ -16,4 +16,5 @@ def get_config(choices=""):
     )
     config.attack.update(steps=20, step_size=0.1, samples_per_path=1, set_size=0)
     config.evaluation.update(batch_size=32, bootstrap=0)
+    config.runtime.judge = ""
     return config

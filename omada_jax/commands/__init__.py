@@ -11,12 +11,21 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from omada_jax.errors import Stopped, Unavailable, UserError, is_out_of_memory, unknown_choice
+from omada_jax.errors import (
+    Stopped,
+    Unavailable,
+    Unfit,
+    UserError,
+    is_out_of_memory,
+    unknown_choice,
+)
 
 # EX_TEMPFAIL: a launcher that sees it should run the same command again.
 STOPPED_STATUS = 75
 # EX_UNAVAILABLE, for the launcher of a pod: a few more tries are worth their cost.
 UNAVAILABLE_STATUS = 69
+# A check failed. Running the same command again would fail it again.
+UNFIT_STATUS = 3
 # What a shell reports for a program that SIGPIPE has ended.
 _BROKEN_PIPE_STATUS = 141
 
@@ -58,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return _BROKEN_PIPE_STATUS
         print(f"error: {error}", file=sys.stderr)
+        if isinstance(error, Unfit):
+            return UNFIT_STATUS
         is_launched = "--distributed" in rest
         return UNAVAILABLE_STATUS if isinstance(error, Unavailable) and is_launched else 1
     except (RuntimeError, ValueError) as error:

@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from omada_jax.commands import config_flags
 from omada_jax.errors import UserError
-from omada_jax.settings import EFFORTS
+from omada_jax.settings import EFFORTS, STOPS
 
 
 def main(argv: Sequence[str]) -> int:
@@ -36,6 +36,12 @@ def main(argv: Sequence[str]) -> int:
     config_flags.add_config_flag(parser, required=False)
     config_flags.add_cluster_flags(parser)
     parser.add_argument("--workdir", help="a folder or a bucket; by default, one under runs/")
+    parser.add_argument(
+        "--until",
+        choices=STOPS,
+        type=str.lower,
+        help="stop after OMADA's generator or its set; the same command without this flag goes on",
+    )
     parser.add_argument(
         "--dry-run",
         "--dry_run",
@@ -101,6 +107,7 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
     from omada_jax.runs import pipeline
     from omada_jax.runs.estimates import workload
     from omada_jax.runs.estimates.timing import estimate
+    from omada_jax.runs.fitness import pilot
     from omada_jax.runs.parts import Parts
     from omada_jax.runs.plan import make_plan
     from omada_jax.runs.representations.choice import representation_for
@@ -126,6 +133,8 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
             plan = make_plan(config, folder, parts=parts, numbered=is_for_photos)
             if (plan.workdir / "config.json").exists():
                 break
+    if arguments.until:
+        pipeline.check_until(plan, arguments.until)
     if devices.is_main_host():
         print(plan.describe(), flush=True)
     if arguments.dry_run:
@@ -136,7 +145,13 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
         return 0
     if is_for_photos and jax.process_count() == 1 and not pipeline.is_finished(plan):
         print(estimate(plan).describe(), flush=True)
-    metrics = pipeline.run(plan)
+    metrics = pipeline.run(plan, arguments.until)
+    if arguments.until:
+        if devices.is_main_host():
+            print(f"\n{summary_table(plan.config.method, metrics)}\n" if metrics else "")
+            print(f"Stopped after the {arguments.until}. See {plan.workdir / 'figures'}.")
+            print("Run the same command without --until to go on.")
+        return 0
     if devices.is_main_host():
         for warning in metrics["warnings"]:
             if warning not in plan.dataset.warnings:  # Those came before the training.
@@ -148,4 +163,6 @@ def _train(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
             f"Report: {plan.workdir}/report.html",
         ]
         print("\n" + "\n\n".join(filter(None, sections)))
+    if config.runtime.pilot:
+        pilot.conclude(plan, metrics)
     return 0

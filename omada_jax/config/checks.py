@@ -26,6 +26,7 @@ _NAMES: dict[str, Sequence[str]] = {
     "train.checkpoint": ("best", "last"),
     "camixup.gate_on": ("member", "ensemble"),
     "attack.images": tuple(RENDERERS),
+    "attack.generator": ("last", "best"),
 }
 # What the values must be, the test, and the keys. Tuples are tested item by item.
 _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
@@ -53,7 +54,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "model.depth model.width train.weight_decay train.warmup_epochs augment.pad "
         "generator.reconstruction_weight attack.set_size evaluation.bootstrap "
         "runtime.checkpoint_seconds generator.crop attack.teachers generator.prior_weight "
-        "recommended.few_images tuning.head_epochs",
+        "recommended.few_images tuning.head_epochs runtime.judged_images",
     ),
     (
         "from 0 to 2147483647",

@@ -21,10 +21,14 @@ class Choices:
     recipe: str
     std_aug: bool
     tune_blocks: int = 0
+    pilot: bool = False
 
 
 def parse_choices(text: str = "") -> Choices:
-    """A method, then optional pairs. A later pair replaces an earlier one."""
+    """A method, then optional pairs. A later pair replaces an earlier one.
+
+    The word `pilot` may stand anywhere among them.
+    """
     valid = {
         "net": list(NETWORKS),
         "ensemble": list(ENSEMBLES),
@@ -33,6 +37,8 @@ def parse_choices(text: str = "") -> Choices:
         "tune_blocks": ["-1", "0", "1", "2"],
     }
     parts = [part.strip() for part in text.split(",") if part.strip()]
+    pilot = any(part.lower() == "pilot" for part in parts)
+    parts = [part for part in parts if part.lower() != "pilot"]
     pairs = {"method": parts.pop(0) if parts and "=" not in parts[0] else Settings.method}
     for part in parts:
         name, equals, value = (piece.strip() for piece in part.partition("="))
@@ -56,4 +62,4 @@ def parse_choices(text: str = "") -> Choices:
     if "std_aug" in pairs:
         std_aug = pairs["std_aug"] == "true"
     ensemble, tune_blocks = pairs.get("ensemble", "none"), int(pairs.get("tune_blocks", 0))
-    return Choices(pairs["method"], pairs.get("net"), ensemble, recipe, std_aug, tune_blocks)
+    return Choices(pairs["method"], pairs.get("net"), ensemble, recipe, std_aug, tune_blocks, pilot)

@@ -22,6 +22,8 @@ _CHANGED = {
 # The release that cropped photos, and handed `recommended` over without being asked.
 _FIRST_WITH_PHOTOS = "0.3.0"
 _RELEASES_WITH_PHOTOS = (_FIRST_WITH_PHOTOS, "0.4.0")
+_RELEASES_BEFORE_PILOTS = (*_RELEASES, *_RELEASES_WITH_PHOTOS, "0.5.0")
+_CHANGED_FOR_GENERATORS = {"attack.boundary_fraction": (0.5, 0.0)}
 _CHANGED_FOR_PHOTOS = {
     "data.resize": ("backbone", "stretch"),
     "data.find_shots": (False, True),
@@ -46,23 +48,24 @@ def is_earlier(record: Mapping[str, Any]) -> bool:
     return _release_of(record) in _RELEASES
 
 
-def _changes(config: ConfigDict) -> tuple[Mapping[str, tuple[Any, Any]], tuple[str, ...]]:
-    """The changes to this config's defaults, and the releases that came before them."""
+def _changes(config: ConfigDict) -> list[tuple[Mapping[str, tuple[Any, Any]], tuple[str, ...]]]:
+    """The changes to this config's defaults, each with the releases that came before it."""
     if config.runtime.needs_accelerator:
-        return _CHANGED, _RELEASES
+        return [(_CHANGED, _RELEASES), (_CHANGED_FOR_GENERATORS, _RELEASES_BEFORE_PILOTS)]
     if config.model.tune_blocks:
-        return _CHANGED_FOR_PHOTOS | _CHANGED_FOR_TUNING, _RELEASES_WITH_PHOTOS
-    return _CHANGED_FOR_PHOTOS if config.model.backbone else {}, _RELEASES_WITH_PHOTOS
+        return [(_CHANGED_FOR_PHOTOS | _CHANGED_FOR_TUNING, _RELEASES_WITH_PHOTOS)]
+    return [(_CHANGED_FOR_PHOTOS if config.model.backbone else {}, _RELEASES_WITH_PHOTOS)]
 
 
 def had_other_defaults(config: ConfigDict, record: Mapping[str, Any]) -> bool:
-    return _release_of(record) in _changes(config)[1]
+    return any(_release_of(record) in releases for _, releases in _changes(config))
 
 
 def former_values(config: ConfigDict) -> Iterator[dict[str, Any]]:
     """Each set of values that the command for this config may once have given."""
     given = flatten(config)
-    changed = [(key, was) for key, (was, now) in _changes(config)[0].items() if given[key] == now]
+    changes = [item for keys, _ in _changes(config) for item in keys.items()]
+    changed = [(key, was) for key, (was, now) in changes if given[key] == now]
     for count in range(len(changed), 0, -1):
         yield from map(dict, itertools.combinations(changed, count))
 
@@ -78,8 +81,8 @@ def as_begun(config: ConfigDict, record: Mapping[str, Any]) -> ConfigDict:
     if record["config"].get("method") == SUCCESSOR != config.method:
         config = handed_over(with_defaults(flatten(config) | former_hand_over(record)))
     given, stored = flatten(config), flatten(with_defaults(record["config"]))
-    if had_other_defaults(config, record):
-        for key, change in _changes(config)[0].items():
+    for keys, releases in _changes(config):
+        for key, change in keys.items() if _release_of(record) in releases else ():
             if (stored[key], given[key]) == change:
                 set_value(config, key, stored[key])
     for key, value in record.get("effort", {}).get("given", {}).items():

@@ -21,6 +21,14 @@ _TABLE_A1 = {
 }
 # Depth and width of each network on a CPU.
 _NARROW = {"densenet": (22, 8), "wrn": (10, 1), "vgg": (0, 8), "resnext": (11, 4)}
+# The networks keep their sizes, so that a pilot also shows whether they fit the devices.
+_PILOT = {
+    "generator.steps": 3000,
+    "attack.paths_per_image": 1,
+    "train.epochs": 3,
+    "runtime.pilot": True,
+    "runtime.checkpoint_seconds": 120.0,
+}
 
 
 def _chosen(choices: Choices, default_net: str) -> ConfigDict:
@@ -49,8 +57,7 @@ def paper_config(choices: str, source: str) -> ConfigDict:
     chosen = parse_choices(choices)
     config = _chosen(chosen, default_net="wrn")
     config.data.source = source
-    config.runtime.needs_accelerator = True
-    config.runtime.checkpoint_seconds = 600.0
+    config.runtime.update(needs_accelerator=True, checkpoint_seconds=600.0, stop_if_unfit=True)
     train = config.train
     decay, epochs, drops, train.batch_size = _TABLE_A1.get(config.model.net, _TABLE_A1["wrn"])
     if config.model.net == "densenet":
@@ -68,13 +75,23 @@ def paper_config(choices: str, source: str) -> ConfigDict:
     method = find_method(chosen.method)
     if method.sampler:
         # Points of one path are nearly one image, and the paper's supply of samples is unlimited.
-        config.attack.update(samples_per_path=1, paths_per_image=16)
-    return _with(config, method.settings)
+        config.attack.update(samples_per_path=1, paths_per_image=16, boundary_fraction=0.0)
+    _with(config, method.settings)
+    return _with(config, _PILOT) if chosen.pilot else config
+
+
+def _without_pilot(chosen: Choices) -> Choices:
+    if chosen.pilot:
+        raise UserError(
+            "A pilot is a short trial of the papers' settings, as in --config=cifar100:pilot. "
+            "This config is short already, so leave the word out."
+        )
+    return chosen
 
 
 def small_config(choices: str, source: str = "") -> ConfigDict:
     """Settings for a few thousand images of about 32×32 on a CPU."""
-    config = _chosen(parse_choices(choices), default_net="small")
+    config = _chosen(_without_pilot(parse_choices(choices)), default_net="small")
     config.data.source = source
     config.model.depth, config.model.width = _NARROW.get(config.model.net, (0, 0))
     config.ensemble.dropout_rate = 0.2
@@ -107,7 +124,7 @@ def small_config(choices: str, source: str = "") -> ConfigDict:
 def photo_config(choices: str, source: str = "") -> ConfigDict:
     """Settings for photos, on a pretrained backbone. The default method is `recommended`."""
     names_method = choices.strip(" ,") and "=" not in choices.strip(" ,").partition(",")[0]
-    chosen = parse_choices(choices if names_method else f"recommended,{choices}")
+    chosen = _without_pilot(parse_choices(choices if names_method else f"recommended,{choices}"))
     if chosen.net:
         raise UserError(
             f"The photos config has a pretrained backbone in the place of net={chosen.net}. Set "

@@ -15,7 +15,7 @@ from omada_jax.reports.figures.calibration_figures import (
     reliability_panels,
     risk_figure,
 )
-from omada_jax.reports.figures.training_figures import curve_figure
+from omada_jax.reports.figures.training_figures import GENERATOR_CURVES, curve_figure
 from omada_jax.reports.formats import METRICS, metric_table
 from omada_jax.reports.inputs import ReportInputs
 from omada_jax.reports.tables import class_rows, names_of_classes
@@ -31,16 +31,6 @@ _CLASSIFIER_CURVES = (
     ("Loss", {"loss": "Training loss", "validation_nll": "Validation NLL"}, False),
     ("Validation accuracy", {"validation_accuracy": ""}, True),
     ("Validation ECE", {"validation_ece": ""}, True),
-)
-_GENERATOR_CURVES = (
-    ("Reconstruction error", {"reconstruction_error": ""}, False),
-    ("Latent accuracy", {"latent_accuracy": ""}, True),
-    ("Loss", {"loss": ""}, False),
-    (
-        "Adversarial losses",
-        {"discriminator_loss": "Discriminator", "generator_loss": "Encoder and decoder"},
-        False,
-    ),
 )
 
 
@@ -96,7 +86,7 @@ def _context(inputs: ReportInputs) -> dict[str, Any]:
         "answers": sorted(inputs.answer_rows, key=lambda row: -row.n * (row.error or 0)),
         "mistakes": _mistakes(inputs),
         "curves": _curves(inputs.history, "epoch", _CLASSIFIER_CURVES),
-        "generator_curves": _curves(inputs.generator_history, "step", _GENERATOR_CURVES),
+        "generator_curves": _curves(inputs.generator_history, "step", GENERATOR_CURVES),
     }
 
 

@@ -26,6 +26,10 @@ _ROWS = [
     ("ECE under shift", "shift.ece", ".2%"),
     ("shift source", "shift.source", "s"),
     ("latent accuracy", "generator.latent_accuracy", ".2%"),
+    ("reconstruction error", "generator.reconstruction_error", ".3f"),
+    ("generator's KID", "generator.kid", ".3f"),
+    ("its precision", "generator.precision", ".1%"),
+    ("its recall", "generator.recall", ".1%"),
     ("ambiguous OMADA samples", "omada_set.ambiguous", ".1%"),
     ("their label agreement", "omada_set.label_agreement", ".1%"),
 ]

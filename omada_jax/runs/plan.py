@@ -38,6 +38,7 @@ from omada_jax.runs import (
     starting_weights,
     workdir,
 )
+from omada_jax.runs.fitness.judge import Judge
 from omada_jax.runs.learners import learner_for
 from omada_jax.runs.learners.learner import Learner
 from omada_jax.runs.learners.training_loop import LoopLearner
@@ -84,6 +85,10 @@ class Plan:
     @functools.cached_property
     def settings(self) -> Settings:
         return freeze(self.config)
+
+    @functools.cached_property
+    def judge(self) -> Judge:
+        return Judge(self.settings, self.dataset)
 
     @property
     def on_features(self) -> bool:

@@ -30,6 +30,7 @@ from omada_jax.reports.terminal import summary_table
 from omada_jax.runs import (
     decisions,
     frozen_default,
+    generator_weights,
     image_list,
     seen_images,
     starting_weights,
@@ -153,12 +154,21 @@ class Run:
         classifier.decision = fit(log_probabilities(held_out), held_out.drawn_labels(), request)
         return classifier
 
-    def generator(self) -> Generator:
+    def generator(self, checkpoint: Literal["best", "last"] | None = None) -> Generator:
+        """By default, the weights that make the run's set. It need not have finished training."""
         self._kind.latent_space.require_generator()
+        which = checkpoint or self.config.attack.generator
+        if which not in generator_weights.CHECKPOINTS:
+            raise unknown_choice("checkpoint", which, generator_weights.CHECKPOINTS)
+        is_done = any(self.workdir.glob("artefacts/generator-*/manifest.json"))
+        weights = None if is_done else generator_weights.so_far(self.workdir, which)
+        if not weights:
+            stored = self._artefact("generator", "generator")
+            weights = generator_weights.chosen(stored.arrays, which)
         shape = Architecture.from_config(
             freeze(self.config).generator, tuple(self._inputs.image_shape), self._inputs.num_classes
         )
-        return Generator(shape, files.unflatten(self._artefact("generator", "generator").arrays))
+        return Generator(shape, files.unflatten(weights))
 
     def omada_set(self) -> OmadaSet:
         return OmadaSet(**self._artefact("set", "OMADA set").arrays)

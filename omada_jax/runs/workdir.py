@@ -25,7 +25,7 @@ from omada_jax.data.sources.archives import ungarbled
 from omada_jax.data.sources.corrections import is_list, patterns_of
 from omada_jax.errors import Busy, UserError
 from omada_jax.methods import fits_head
-from omada_jax.runs import identity
+from omada_jax.runs import continuing, identity
 from omada_jax.runtime import devices
 from omada_jax.storage import checkpoints, files
 
@@ -106,6 +106,8 @@ def check_config_matches(workdir: epath.Path, config: ConfigDict) -> None:
             )
         return
     stored, given = flatten(with_defaults(read_record(workdir)["config"])), flatten(config)
+    if continuing.is_allowed(workdir, stored, given[continuing.KEY]):
+        stored[continuing.KEY] = given[continuing.KEY]
     _refuse_differences(
         workdir,
         [
@@ -226,6 +228,7 @@ def claim(workdir: epath.Path, record: dict[str, Any]) -> Iterator[None]:
             check_data_matches(workdir, record)
             if not (workdir / "config.json").exists():
                 files.write_json(workdir / "config.json", record)
+            continuing.make_way(workdir, read_record(workdir), record)
         devices.wait_for_hosts("workdir claimed")
         yield
 

@@ -28,6 +28,8 @@ _STEPS_IN_FLIGHT = 4
 _STEPS_BETWEEN_POLLS = 10
 
 Row = dict[str, Any]
+# Under this key a row may hold PNG files by name. They are written, and stay out of the history.
+PICTURES = "pictures"
 # Takes the host state, and returns the new one and a row for the history.
 Assessment = Callable[[Any], tuple[Any, Row]]
 
@@ -70,8 +72,17 @@ def checkpoint_dir(workdir: epath.Path, task_name: str) -> epath.Path:
     return workdir / "checkpoints" / task_name
 
 
-def run(task: Task, settings: Settings) -> Result:
-    """Trains `task` to its last step, from the newest checkpoint if there is one."""
+def picture_dir(workdir: epath.Path, task_name: str) -> epath.Path:
+    return workdir / "figures" / task_name
+
+
+def run(
+    task: Task, settings: Settings, on_row: Callable[[list[Row]], None] | None = None
+) -> Result:
+    """Trains `task` to its last step, from the newest checkpoint if there is one.
+
+    On the main host, `on_row` is given the history after each evaluation.
+    """
     directory = checkpoint_dir(settings.workdir, task.name)
     stored = checkpoints.read_latest(directory)
     if stored is None:
@@ -88,7 +99,7 @@ def run(task: Task, settings: Settings) -> Result:
         contextlib.closing(Monitor(settings.workdir, task.name, start, task.steps)) as monitor,
         contextlib.closing(BackgroundQueue()) as background,
     ):
-        books = _Books(task.name, state.host, progress, writer, monitor)
+        books = _Books(task.name, state.host, progress, writer, monitor, settings.workdir, on_row)
         in_flight: collections.deque[Any] = collections.deque()
         device_state, last_save = devices.replicate(state.device), time.monotonic()
         del state, stored
@@ -151,6 +162,8 @@ class _Books:
     progress: _Progress
     writer: checkpoints.Writer
     monitor: Monitor
+    workdir: epath.Path
+    on_row: Callable[[list[Row]], None] | None
     counted_until: float = dataclasses.field(default_factory=time.monotonic)
 
     def add_losses(self, step: int, losses: dict[str, list[jax.Array]]) -> None:
@@ -166,10 +179,17 @@ class _Books:
     def add_row(self, step: int, assessment: Assessment) -> None:
         progress = self.progress
         self.host_state, row = assessment(self.host_state)
+        pictures = row.pop(PICTURES, {})
         means = {name: total / progress.steps_summed for name, total in progress.loss_sums.items()}
         progress.loss_sums, progress.steps_summed = {}, 0
         progress.history.append({"step": step, **dict(sorted(means.items())), **row})
-        self.monitor.record(progress.history[-1])
+        self.monitor.record(progress.history[-1], pictures)
+        if devices.is_main_host():
+            for name, png in pictures.items():
+                folder = picture_dir(self.workdir, self.name)
+                files.write_bytes(folder / f"{name}-{step:07d}.png", png)
+            if self.on_row:
+                self.on_row(progress.history)
         self.writer.raise_if_failed()
 
     def save(self, step: int, device_state: Any) -> None:

@@ -66,6 +66,11 @@ def write(directory: epath.Path, checkpoint: Checkpoint) -> None:
         writer.save(checkpoint)
 
 
+def latest_step(directory: epath.Path) -> int:
+    """Without reading the checkpoint. It is 0 if there is none."""
+    return max(_steps(directory), default=0)
+
+
 class Writer:
     """Saves in the background and keeps the last two, so that one is always whole."""
 

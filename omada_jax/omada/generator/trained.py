@@ -1,5 +1,6 @@
 """A trained generator: encode images, decode codes, and classify codes."""
 
+import copy
 from typing import Any
 
 import jax
@@ -34,6 +35,12 @@ class Generator:
     def __repr__(self) -> str:
         shape = self.architecture
         return f"Generator: images of {shape.image_shape}, codes of {shape.latent_size} numbers"
+
+    def with_weights(self, variables: Any) -> "Generator":
+        """Another generator of this architecture, which shares the compiled programs."""
+        other = copy.copy(self)
+        other.variables, other.replicated = variables, devices.replicate(variables)
+        return other
 
     def encode(self, images: np.ndarray) -> np.ndarray:
         """The encoder's mean code for each uint8 image."""

@@ -17,6 +17,8 @@ __all__ = ["Finding", "verdict"]
 _FEW_AMBIGUOUS, _LOW_AGREEMENT = 0.1, 0.75
 # Latent RMS, as a multiple of real images', past which decoded images tend to saturate.
 _FAR_FROM_PRIOR = 2.0
+# The share of saturated values may exceed real images' by this much.
+_MORE_SATURATED = 0.1
 # A class is named if it is this much less accurate than the others, or never right in so many rows.
 _FAILING_GAP, _FEWEST_TO_FAIL = 0.15, 3
 # On rows that all move one way, a test finds differences that are too small to matter.
@@ -264,6 +266,14 @@ def _generator(inputs: ReportInputs) -> Finding:
         f"{generator['class_kept']:.0%} keep their class. The latent classifier is right "
         f"{generator['latent_accuracy']:.1%} of the time."
     )
+    if "kid" in generator:
+        detail += (
+            f" From held-out images to decoded ones, KID is {generator['kid']:.2f} (0 is perfect, "
+            f"and blurred thumbnails score {generator['kid_of_thumbnails']:.2f}), precision "
+            f"{generator['precision']:.0%} and recall {generator['recall']:.0%}."
+        )
+    elif "skipped" in generator:
+        detail += f" {generator['skipped']}"
     if generator.get("problems"):
         detail = " ".join([*generator["problems"], detail])
         return Finding("Generator", "Not good enough to trust", detail, "bad")
@@ -273,11 +283,18 @@ def _generator(inputs: ReportInputs) -> Finding:
     return Finding("Generator", "Good enough to trust", detail, "good")
 
 
-def set_faults(samples: Mapping[str, float]) -> list[str]:
-    """Given the `omada_set` of the metrics."""
+def set_faults(
+    samples: Mapping[str, float], real_rms: float | None = None, usual: str = "the prior"
+) -> list[str]:
+    """Given the `omada_set` of the metrics. These deserve a warning, and do not stop a run."""
+    expected = _LOW_AGREEMENT * samples.get("judge_accuracy", 1)
+    far = _FAR_FROM_PRIOR * max(real_rms or 1, 1)
+    more_saturated = samples.get("saturated", 0) - samples.get("saturated_in_real", 0)
     found = {
-        "many labels do not fit their images": samples.get("label_agreement", 1) < _LOW_AGREEMENT,
+        "many labels do not fit their images": samples.get("label_agreement", 1) < expected,
         "few are ambiguous": samples.get("really_ambiguous", samples["ambiguous"]) < _FEW_AMBIGUOUS,
+        f"they lie far from {usual}": samples.get("latent_rms", 0) > far,
+        "their pixels are saturated": more_saturated > _MORE_SATURATED,
     }
     return [fault for fault, applies in found.items() if applies]
 
@@ -292,18 +309,19 @@ def _omada_set(inputs: ReportInputs) -> Finding:
         f"latent RMS is {samples['latent_rms']:.2f}; {usual}'s is 1"
         + (f" and real images' {real_rms:.2f}." if real_rms else ".")
     )
-    if "label_agreement" in samples:
+    if "judge_accuracy" in samples:
         detail += (
-            f" Encoded again, {samples['label_agreement']:.0%} of the images that were judged "
-            f"look like their label, and {samples['really_ambiguous']:.1%} of all are ambiguous "
-            "in both label and image."
+            f" A separate classifier, which is right on {samples['judge_accuracy']:.0%} of real "
+            f"images, agrees with {samples['label_agreement']:.0%} of the labels that it judged. "
+            f"{samples['saturated']:.0%} of the pixel values are saturated, against "
+            f"{samples['saturated_in_real']:.0%} in real images."
         )
-        if inputs.settings.get("attack.reencode"):
-            part = "partly " if inputs.settings.get("attack.teachers") else ""
-            detail += f" The judge {part}gave these labels, so the agreement flatters them."
-    faults = set_faults(samples)
-    if samples["latent_rms"] > _FAR_FROM_PRIOR * max(real_rms or 1, 1):
-        faults.append(f"they lie far from {usual}")
+    if "really_ambiguous" in samples:
+        detail += f" {samples['really_ambiguous']:.1%} are ambiguous in both label and image."
+    if samples.get("problems"):
+        detail = " ".join([*samples["problems"], detail])
+        return Finding("OMADA samples", "Not good enough to train on", detail, "bad")
+    faults = set_faults(samples, real_rms, usual)
     if faults:
         detail += " Entropy sampling or shorter paths keep samples nearer the class boundaries."
         detail += " With attack.teachers, the images themselves are labelled."

@@ -11,6 +11,7 @@ import numpy as np
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.runs import reuse
 from omada_jax.runs.estimates.stopwatch import time_task
+from omada_jax.runs.fitness import verdicts
 from omada_jax.runs.phases.phase import Phase, Prepared, Trial, Work
 from omada_jax.runtime import devices
 
@@ -31,6 +32,9 @@ def add_generator(plan: Plan, prepared: Prepared) -> None:
     prepared.generator, training = obtain_generator(plan)
     prepared.history, prepared.seconds["generator"] = training["history"], training["seconds"]
     prepared.metrics |= plan.representation.latent_space.judge(plan, prepared.generator)
+    if "generator" in prepared.metrics:
+        prepared.metrics["generator"]["best_step"] = training.get("best_step")
+    verdicts.act_on(plan, prepared.metrics, "generator")
 
 
 def _describe(plan: Plan) -> tuple[str, str]:

@@ -19,6 +19,7 @@ from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports.figures import attack_figure
 from omada_jax.runs import results, reuse
 from omada_jax.runs.estimates.stopwatch import timed
+from omada_jax.runs.fitness import verdicts
 from omada_jax.runs.phases.phase import Phase, Prepared, Trial, Work
 from omada_jax.runtime import devices
 from omada_jax.storage.artefacts import Artefact
@@ -52,6 +53,7 @@ def add_set(plan: Plan, prepared: Prepared) -> None:
     if prepared.draws:
         # Now, so that a user can look at them while the classifier trains.
         prepared.figures |= draw(plan, generator, prepared)
+    verdicts.act_on(plan, prepared.metrics, "omada_set")
     prepared.samples = plan.representation.as_inputs(plan, prepared.samples)
 
 

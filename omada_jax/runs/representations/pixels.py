@@ -12,15 +12,14 @@ from etils import epath
 from omada_jax.classifier.descriptors import Describer
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.data import Dataset
-from omada_jax.omada.attack import quality as set_quality
 from omada_jax.omada.attack.explore import Exploration
 from omada_jax.omada.generator.networks import Architecture
-from omada_jax.omada.generator.quality import assess
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports.figures import attack_figure
 from omada_jax.reports.inputs import LatentWording
-from omada_jax.reports.verdict.model_findings import set_faults
-from omada_jax.runs import splits
+from omada_jax.runs import generator_weights, splits
+from omada_jax.runs.fitness import verdicts
+from omada_jax.runs.fitness.watch import WatchedTask
 from omada_jax.runs.learners.training_loop import LoopLearner
 from omada_jax.runs.representations.representation import Representation
 from omada_jax.runtime import loop
@@ -59,32 +58,25 @@ class GeneratorLatents:
         return files.flatten(state.average)
 
     def train(self, plan: Plan) -> Artefact:
-        trained = loop.run(self.task(plan), plan.loop_settings)
-        details = {"history": trained.history, "seconds": trained.seconds}
-        return Artefact(self.weights_in(trained.state.device), details)
+        task = WatchedTask(plan.generator_task(), plan.dataset, plan.judge, plan.workdir)
+        _logger.info("Watch the generator in %s.", loop.picture_dir(plan.workdir, task.name))
+        trained = loop.run(task, plan.loop_settings, task.write_history)
+        last = self.weights_in(trained.state.device)
+        arrays, step = generator_weights.with_best(plan.workdir, last, task.steps)
+        details = {"history": trained.history, "seconds": trained.seconds, "best_step": step}
+        return Artefact(arrays, details)
 
     def generator(self, plan: Plan, weights: Mapping[str, np.ndarray]) -> Generator:
         settings, dataset = plan.settings.generator, plan.dataset
         shape = Architecture.from_config(settings, dataset.image_shape, dataset.num_classes)
-        return Generator(shape, files.unflatten(weights))
+        chosen = generator_weights.chosen(weights, plan.settings.attack.generator)
+        return Generator(shape, files.unflatten(chosen))
 
     def judge(self, plan: Plan, generator: Generator) -> dict[str, Any]:
-        quality = assess(generator, plan.dataset.validation)
-        if quality["problems"]:
-            _logger.warning(
-                "%s Training on it is unlikely to help. See %s; more generator.steps or a "
-                "generator.reconstruction_weight of about 30 often mend it.",
-                " ".join(quality["problems"]),
-                plan.workdir / "figures" / "reconstructions.png",
-            )
-        return {"generator": quality}
+        return {"generator": verdicts.of_generator(plan, generator)}
 
     def judge_set(self, plan: Plan, made: Prepared, relabelled: bool) -> None:
-        assert made.samples is not None and made.generator
-        figures, labels = made.metrics["omada_set"], plan.dataset.train.labels
-        figures |= set_quality.assess(made.samples, made.generator, labels, relabelled)
-        if faults := set_faults(figures):
-            _logger.warning("Of the OMADA samples, %s. See the report.", ", and ".join(faults))
+        made.metrics["omada_set"] |= verdicts.of_set(plan, made, relabelled)
 
     def pictures(self, plan: Plan, generator: Generator, decoded: np.ndarray) -> np.ndarray:
         return decoded

@@ -56,10 +56,10 @@ class LatentSpace(Protocol):
     def generator(self, plan: Plan, weights: Mapping[str, np.ndarray]) -> Generator: ...
 
     def judge(self, plan: Plan, generator: Generator) -> dict[str, Any]:
-        """Sections for the run's metrics. It warns of faults."""
+        """Sections for the run's metrics. Each lists the checks that it fails as `problems`."""
 
     def judge_set(self, plan: Plan, made: Prepared, relabelled: bool) -> None:
-        """Adds to the attack's own figures, in `made.metrics["omada_set"]`. It warns of faults."""
+        """Adds to the attack's own figures, in `made.metrics["omada_set"]`, in the same way."""
 
     def pictures(self, plan: Plan, generator: Generator, decoded: np.ndarray) -> np.ndarray:
         """Images that show a person what the generator decoded."""
