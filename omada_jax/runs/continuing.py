@@ -8,6 +8,7 @@ from etils import epath
 
 from omada_jax.methods import find_method
 from omada_jax.runtime import loop
+from omada_jax.settings import GeneratorSettings
 from omada_jax.storage import checkpoints, files
 
 _logger = logging.getLogger(__name__)
@@ -24,11 +25,26 @@ _SHARED = "config.json images.json start.npz start_seen.npz"
 
 def is_allowed(workdir: epath.Path, stored: Mapping[str, Any], steps: int) -> bool:
     """Any number of steps that the generator has not yet passed. `stored` is a flat config."""
-    if stored["model.backbone"] or "generator" not in find_method(stored["method"]).phases:
+    if steps == stored[KEY] or stored["model.backbone"]:
+        return False
+    if not {"generator", "set"} & set(find_method(stored["method"]).phases):
         return False
     if any(workdir.glob("artefacts/generator-*/manifest.json")):
         return steps > stored[KEY]
     return steps >= checkpoints.latest_step(loop.checkpoint_dir(workdir, "generator"))
+
+
+def leads_to(begun: Mapping[str, Any], wanted: Mapping[str, Any], step: int) -> bool:
+    """Whether training by one recipe, which has reached `step`, is a start on the other."""
+
+    def without_steps(recipe: Mapping[str, Any]) -> dict[str, Any]:
+        return {**recipe, "settings": {**recipe["settings"], KEY: None}}
+
+    settings = wanted["settings"]
+    # Only the BigBiGAN's learning rate is the same whatever the number of steps.
+    is_constant = not {"generator.adversarial", "model.backbone"} & set(settings)
+    is_on_the_way = is_constant and step <= settings.get(KEY, GeneratorSettings.steps)
+    return begun == wanted or (is_on_the_way and without_steps(begun) == without_steps(wanted))
 
 
 def make_way(workdir: epath.Path, stored: dict[str, Any], record: Mapping[str, Any]) -> None:

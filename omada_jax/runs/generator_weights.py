@@ -31,6 +31,12 @@ def keep(workdir: epath.Path, variables: Any, step: int, score: tuple[str, float
         files.write_arrays(file_of(workdir, "best"), files.flatten(scored))
 
 
+def copy_best(source: epath.Path, workdir: epath.Path, step: int) -> None:
+    """For a run that takes over another's training at `step`."""
+    if (best := _read(source, "best")) and best["step"] <= step:
+        files.write_arrays(file_of(workdir, "best"), files.flatten(best))
+
+
 def with_best(workdir: epath.Path, last: Weights, steps: int) -> tuple[Weights, int]:
     """The arrays of the artefact, and the step of the best weights."""
     best = _read(workdir, "best")

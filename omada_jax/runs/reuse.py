@@ -15,7 +15,7 @@ from omada_jax.config.loading import with_defaults
 from omada_jax.config.older_defaults import as_begun
 from omada_jax.errors import Busy, UserError
 from omada_jax.methods import find_method
-from omada_jax.runs import identity
+from omada_jax.runs import continuing, generator_weights, identity
 from omada_jax.runs.workdir import final_weights, is_held, lock_together, read_record
 from omada_jax.runtime import devices, loop
 from omada_jax.storage import artefacts, checkpoints, files
@@ -101,14 +101,17 @@ def _take_over(workdir: epath.Path, phase: str, recipe: dict[str, Any]) -> None:
     for run in artefacts.neighbours(workdir):
         theirs = None
         with contextlib.suppress(UserError, OSError):
-            if (
-                directory(run).exists()
-                and identity.recipe(phase, read_record(run)) | member == recipe
+            if directory(run).exists() and continuing.leads_to(
+                identity.recipe(phase, read_record(run)) | member,
+                recipe,
+                checkpoints.latest_step(directory(run)),
             ):
                 theirs = checkpoints.read_latest(directory(run))
         own = theirs and checkpoints.read_latest(directory(workdir))
         if theirs and theirs.step > (own.step if own else 0):
             _logger.info("Taking over the %s that %s began.", phase, run)
+            if phase == "generator" and devices.is_main_host():
+                generator_weights.copy_best(run, workdir, theirs.step)
             checkpoints.write(directory(workdir), theirs)
 
 

@@ -51,6 +51,7 @@ def test_a_run_that_began_with_a_former_default_keeps_it(tmp_path):
     )
     former = {"augment.pad": 4, "train.weight_decay": 6e-4, "train.learning_rate": 0.1}
     former |= {"attack.samples_per_path": 4, "attack.paths_per_image": 1}
+    former |= {"attack.boundary_fraction": 0.5}
     began = make_plan(load_config(spec, small | former | {"ensemble.dropout_rate": 0.3}), tmp_path)
     files.write_json(began.workdir / "config.json", began.record)
     with pytest.raises(UserError, match="4 there, 2 now"):
@@ -59,6 +60,24 @@ def test_a_run_that_began_with_a_former_default_keeps_it(tmp_path):
     del began.record["config"]["attack"]["paths_per_image"]
     files.write_json(began.workdir / "config.json", began.record)
     assert make_plan(load_config(spec, small), tmp_path).config == began.config
+
+
+def test_new_runs_aim_at_classes_and_begun_ones_keep_their_boundaries(tmp_path):
+    spec, small = "cifar10:omada_se,net=small", {"data.source": "digits"}
+    assert load_config(spec).attack.boundary_fraction == 0
+    began = make_plan(load_config(spec, small | {"attack.boundary_fraction": 0.5}), tmp_path)
+    began.record["versions"]["omada-jax"] = "0.3.0"
+    files.write_json(began.workdir / "config.json", began.record)
+    assert make_plan(load_config(spec, small), tmp_path).config == began.config
+
+
+def test_a_pilot_shortens_every_phase_and_keeps_the_networks():
+    whole, pilot = (flatten(load_config(f"cifar100:{c}")) for c in ("omada_se", "Pilot,omada_se"))
+    changed = {key for key in whole if whole[key] != pilot[key] and not key.startswith("runtime")}
+    assert changed == {"generator.steps", "attack.paths_per_image", "train.epochs"}
+    assert all(pilot[key] <= whole[key] / 10 for key in changed)
+    with pytest.raises(UserError, match="cifar100:pilot"):
+        load_config("small:pilot")
 
 
 def test_a_comparison_that_began_with_a_former_default_keeps_it(tmp_path):

@@ -126,16 +126,18 @@ def test_generator(change, answer):
         ({"label_agreement": 0.9, "really_ambiguous": 0.03}, "Few are ambiguous"),
         ({"label_agreement": 0.6, "really_ambiguous": 0.3}, "Many labels do not fit their images"),
         ({"latent_rms": np.float32(5)}, "They lie far from the prior"),
+        ({"saturated": 0.25, "saturated_in_real": 0.06}, "Their pixels are saturated"),
+        ({"problems": ["No path arrives."]}, "Not good enough to train on"),
     ],
 )
 def test_omada_samples(change, answer):
     assert finding("OMADA", groups((0.9, 20, 18)), omada_set=SAMPLES | change).answer == answer
 
 
-@pytest.mark.parametrize("reencode", [False, True])
-def test_a_judge_of_its_own_labels_is_named(reencode):
-    test = groups((0.9, 20, 18))
-    samples = SAMPLES | {"label_agreement": 1.0, "really_ambiguous": 0.4}
-    metrics = summarise(test, bootstrap=0) | {"omada_set": samples}
-    findings = verdict(ReportInputs("", metrics, test, settings={"attack.reencode": reencode}))
-    assert any("gave these labels" in each.detail for each in findings) == reencode
+def test_the_agreement_is_read_beside_the_judges_own_accuracy():
+    def answer(accuracy):
+        judged = {"label_agreement": 0.4, "judge_accuracy": accuracy}
+        judged |= {"saturated": 0.1, "saturated_in_real": 0.1}
+        return finding("OMADA", groups((0.9, 20, 18)), omada_set=SAMPLES | judged).answer
+
+    assert "do not fit" in answer(0.9) and "do not fit" not in answer(0.45)

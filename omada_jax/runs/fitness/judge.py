@@ -22,6 +22,7 @@ from omada_jax.networks.backbones.vit import ViT
 from omada_jax.omada.generator import distances
 from omada_jax.omada.generator.quality import thumbnails
 from omada_jax.omada.generator.trained import Generator, to_signed
+from omada_jax.runs.estimates.stopwatch import timed
 from omada_jax.runtime import devices
 from omada_jax.settings import Settings
 
@@ -30,6 +31,8 @@ _logger = logging.getLogger(__name__)
 _SIDES = ((16, 56), (64, 112), (np.inf, 224))
 _IMAGES_ON_CPU, _IMAGES_ON_ACCELERATOR = 256, 1000
 _IMAGES_A_CLASS = 10
+# Real images, the prior's samples, thumbnails, reconstructions and the OMADA set.
+_SETS_IN_CHECKS = 5
 _MOST_PIXEL_IMAGES, _COMPONENTS = 5000, 64
 
 
@@ -46,6 +49,8 @@ class Judge:
         self._settings, self._dataset = settings, dataset
         usual = _IMAGES_ON_CPU if devices.on_cpu() else _IMAGES_ON_ACCELERATOR
         self.count = settings.runtime.judged_images or usual
+        for_head = max(self.count, _IMAGES_A_CLASS * dataset.num_classes)
+        self._head_images = min(len(dataset.train), for_head * (1 if devices.on_cpu() else 5))
         self._side = next(to for most, to in _SIDES if max(dataset.image_shape[:2]) <= most)
         rows = _some(len(dataset.validation), self.count)
         self.held_out = dataset.validation.images[rows], dataset.validation.labels[rows]
@@ -94,11 +99,18 @@ class Judge:
         on_pixels = PCA(size, random_state=0), MLPClassifier(128, max_iter=60, random_state=0)
         found = [fitted("a perceptron on pixels", on_pixels, _small_pixels, _MOST_PIXEL_IMAGES)]
         if not self.skipped:
-            count = max(self.count, _IMAGES_A_CLASS * self._dataset.num_classes)
-            count *= 1 if devices.on_cpu() else 5
-            probe = [LogisticRegression(C=0.05)]
-            found.append(fitted("a linear head on the backbone", probe, self.features, count))
+            name, probe = "a linear head on the backbone", [LogisticRegression(C=0.05)]
+            found.append(fitted(name, probe, self.features, self._head_images))
         return max(found, key=lambda labeller: labeller.accuracy)
+
+    def time(self, kids: int) -> float:
+        """The seconds that the backbone will take for so many KIDs, and for the final checks."""
+        if self.skipped:
+            return 0.0
+        few = np.resize(self._sources, (max(1, self.count // 16), *self._dataset.image_shape))
+        first, later = (timed(self.features, few, False)[0] for _ in range(2))
+        images = (kids + _SETS_IN_CHECKS) * len(self._sources) + self._head_images
+        return first + later * images / len(few)
 
     def features(self, images: np.ndarray, remember: bool = True) -> np.ndarray:
         """The last class token. The cache spares each run that shares a generator the work."""

@@ -18,6 +18,7 @@ from omada_jax.reports.figures.contact_sheets import sheet
 from omada_jax.reports.figures.training_figures import generator_figure
 from omada_jax.reports.tables import csv_text
 from omada_jax.runs import generator_weights
+from omada_jax.runs.estimates.stopwatch import timed
 from omada_jax.runs.fitness.judge import Judge
 from omada_jax.runtime import devices, loop
 from omada_jax.storage import files
@@ -25,7 +26,7 @@ from omada_jax.storage import files
 _WATCHED = ("reconstruction_error", "latent_accuracy", "class_kept", "detail", "latent_rms")
 _MOST_IMAGES = 512
 # KID is measured no more often than this, so that it stays a small part of the training's time.
-STEPS_BETWEEN_KIDS = 500
+_STEPS_BETWEEN_KIDS = 500
 _COLUMNS, _PATHS = 12, 6
 # The pictures show the paper's attack, since runs with other attacks share a generator.
 _ATTACK_STEPS, _STEP_SIZE = 1000, 0.01
@@ -46,13 +47,13 @@ class WatchedTask:
         self._architecture, self._dataset = task.architecture, dataset
         self._judge, self._workdir = judge, workdir
         self._generator: Generator | None = None
-        self._kid_every = self.evaluate_every * -(-STEPS_BETWEEN_KIDS // self.evaluate_every)
+        self._kid_every = self.evaluate_every * -(-_STEPS_BETWEEN_KIDS // self.evaluate_every)
         self._trace = jax.jit(jax.vmap(self._path, (None, 0, 0)))
 
     def evaluate(self, state: Any, step: int) -> tuple[Any, loop.Assessment]:
         """The devices' work is done here and now, since all hosts must take part in it."""
-        generator, row = self.look_at(devices.unreplicate(state.average))
-        if self.measures_kid(step):
+        generator, row = self._look_at(devices.unreplicate(state.average))
+        if self._measures_kid(step):
             row |= self._judge.distances(generator, remember=step == self.steps)
         measure = "reconstruction_error" if self._judge.skipped else "kid"
 
@@ -64,10 +65,16 @@ class WatchedTask:
 
         return state, keep
 
-    def measures_kid(self, step: int) -> bool:
+    def time(self, variables: Any) -> float:
+        """The seconds of all its evaluations and of the final checks. It writes nothing."""
+        first, later = (timed(lambda: self._look_at(variables)[1])[0] for _ in range(2))
+        kids = -(-self.steps // self._kid_every)
+        return first + later * (self.steps // self.evaluate_every) + self._judge.time(kids)
+
+    def _measures_kid(self, step: int) -> bool:
         return step % self._kid_every == 0 or step == self.steps
 
-    def look_at(self, variables: Any) -> tuple[Generator, loop.Row]:
+    def _look_at(self, variables: Any) -> tuple[Generator, loop.Row]:
         first = self._generator = self._generator or Generator(self._architecture, variables)
         generator = first.with_weights(variables)
         figures = quality.measure(generator, self._dataset.validation, _MOST_IMAGES)
@@ -79,7 +86,7 @@ class WatchedTask:
         columns = list(dict.fromkeys(name for row in history for name in row))
         table = [columns, *([row.get(name, "") for name in columns] for row in history)]
         files.write_bytes(folder / "history.csv", csv_text(table).encode())
-        if self.measures_kid(history[-1]["step"]):
+        if self._measures_kid(history[-1]["step"]):
             files.write_bytes(folder / "curves.png", generator_figure(history))
 
     def _pictures(self, generator: Generator) -> dict[str, bytes]:

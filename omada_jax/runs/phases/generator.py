@@ -46,6 +46,7 @@ def _time(plan: Plan, trial: Trial) -> None:
     space = plan.representation.latent_space
     trial.seconds["generator"], state = time_task(space.task(plan))
     trial.generator = space.generator(plan, space.weights_in(devices.unreplicate(state)))
+    trial.seconds["generator"] += space.time_checks(plan, trial.generator)
 
 
 def _programs(plan: Plan, made: Prepared) -> dict[str, devices.Program]:
@@ -67,7 +68,8 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
         rows,
         "generator.batch_size",
         checkpoint_bytes=devices.bytes_of(state),
-        stored={"its best and last weights": devices.bytes_of((state.device.average, state.host))},
+        # Both are kept while it trains, and again in its artefact.
+        stored={"its best and last weights": 4 * devices.bytes_of(state.device.average)},
     )
 
 

@@ -83,6 +83,9 @@ class FeatureLatents:
     def judge(self, plan: Plan, generator: Any) -> dict[str, Any]:
         return {}
 
+    def time_checks(self, plan: Plan, generator: Any) -> float:
+        return 0.0
+
     def judge_set(self, plan: Plan, made: Prepared, relabelled: bool) -> None:
         pass
 

@@ -75,6 +75,10 @@ class GeneratorLatents:
     def judge(self, plan: Plan, generator: Generator) -> dict[str, Any]:
         return {"generator": verdicts.of_generator(plan, generator)}
 
+    def time_checks(self, plan: Plan, generator: Generator) -> float:
+        task = WatchedTask(plan.generator_task(), plan.dataset, plan.judge, plan.workdir)
+        return task.time(generator.variables)
+
     def judge_set(self, plan: Plan, made: Prepared, relabelled: bool) -> None:
         made.metrics["omada_set"] |= verdicts.of_set(plan, made, relabelled)
 

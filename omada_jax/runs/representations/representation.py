@@ -58,6 +58,9 @@ class LatentSpace(Protocol):
     def judge(self, plan: Plan, generator: Generator) -> dict[str, Any]:
         """Sections for the run's metrics. Each lists the checks that it fails as `problems`."""
 
+    def time_checks(self, plan: Plan, generator: Generator) -> float:
+        """How many seconds it will take to watch and judge such a generator."""
+
     def judge_set(self, plan: Plan, made: Prepared, relabelled: bool) -> None:
         """Adds to the attack's own figures, in `made.metrics["omada_set"]`, in the same way."""
 
