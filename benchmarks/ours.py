@@ -45,8 +45,8 @@ def _config(choices: str, full_size: bool) -> Settings:
         config.model.update(depth=16, width=2)
     config.ensemble.size = 4
     config.train.update(schedule="step", milestones=(), warmup_epochs=0.0, learning_rate=0.01)
-    # The peer has the step that updates both sides.
-    config.generator.update(discriminator_steps=1, reconstruction_weight=30.0)
+    # The peer has the step that updates both sides, and no projection.
+    config.generator.update(discriminator_steps=1, reconstruction_weight=30.0, projection=False)
     return freeze(config)
 
 

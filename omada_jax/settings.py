@@ -167,6 +167,7 @@ class GeneratorSettings(Section):
     warp: float = 0.0
     adversarial: bool = True
     prior_weight: float = 0.01
+    projection: bool = False
 
 
 class AttackSettings(Section):

@@ -23,7 +23,10 @@ _CHANGED = {
 _FIRST_WITH_PHOTOS = "0.3.0"
 _RELEASES_WITH_PHOTOS = (_FIRST_WITH_PHOTOS, "0.4.0")
 _RELEASES_BEFORE_PILOTS = (*_RELEASES, *_RELEASES_WITH_PHOTOS, "0.5.0")
-_CHANGED_FOR_GENERATORS = {"attack.boundary_fraction": (0.5, 0.0)}
+_CHANGED_FOR_GENERATORS = {
+    "attack.boundary_fraction": (0.5, 0.0),
+    "generator.projection": (False, True),
+}
 _CHANGED_FOR_PHOTOS = {
     "data.resize": ("backbone", "stretch"),
     "data.find_shots": (False, True),

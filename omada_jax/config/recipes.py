@@ -76,6 +76,7 @@ def paper_config(choices: str, source: str) -> ConfigDict:
     if method.sampler:
         # Points of one path are nearly one image, and the paper's supply of samples is unlimited.
         config.attack.update(samples_per_path=1, paths_per_image=16, boundary_fraction=0.0)
+        config.generator.projection = True
     _with(config, method.settings)
     return _with(config, _PILOT) if chosen.pilot else config
 

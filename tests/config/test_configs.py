@@ -51,7 +51,7 @@ def test_a_run_that_began_with_a_former_default_keeps_it(tmp_path):
     )
     former = {"augment.pad": 4, "train.weight_decay": 6e-4, "train.learning_rate": 0.1}
     former |= {"attack.samples_per_path": 4, "attack.paths_per_image": 1}
-    former |= {"attack.boundary_fraction": 0.5}
+    former |= {"attack.boundary_fraction": 0.5, "generator.projection": False}
     began = make_plan(load_config(spec, small | former | {"ensemble.dropout_rate": 0.3}), tmp_path)
     files.write_json(began.workdir / "config.json", began.record)
     with pytest.raises(UserError, match="4 there, 2 now"):
@@ -65,7 +65,8 @@ def test_a_run_that_began_with_a_former_default_keeps_it(tmp_path):
 def test_new_runs_aim_at_classes_and_begun_ones_keep_their_boundaries(tmp_path):
     spec, small = "cifar10:omada_se,net=small", {"data.source": "digits"}
     assert load_config(spec).attack.boundary_fraction == 0
-    began = make_plan(load_config(spec, small | {"attack.boundary_fraction": 0.5}), tmp_path)
+    former = {"attack.boundary_fraction": 0.5, "generator.projection": False}
+    began = make_plan(load_config(spec, small | former), tmp_path)
     began.record["versions"]["omada-jax"] = "0.3.0"
     files.write_json(began.workdir / "config.json", began.record)
     assert make_plan(load_config(spec, small), tmp_path).config == began.config

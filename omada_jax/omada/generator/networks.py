@@ -130,9 +130,15 @@ class Autoencoder(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """Scores the image, the code and the pair. The caller normalises its kernels."""
+    """Scores the image, the code and the pair. The caller normalises its kernels.
+
+    With `projection`, the pair's score includes the inner product of the code with a linear map of
+    the image's features (Miyato and Koyama, 2018). A perceptron learns such products slowly, and
+    until it has, nothing tells the encoder and the decoder to invert each other.
+    """
 
     architecture: Architecture
+    projection: bool = False
 
     @nn.compact
     def __call__(self, images: jax.Array, z: jax.Array, layers: Layers) -> Scores:
@@ -144,7 +150,10 @@ class Discriminator(nn.Module):
         of_latent = perceptron(z)
         of_pair = perceptron(jnp.concatenate([of_image, of_latent], axis=-1))
         features = (of_image, of_latent, of_pair)
-        return Scores(*(layers.dense(1)(x)[:, 0].astype(jnp.float32) for x in features))
+        image, latent, joint = (layers.dense(1)(x)[:, 0].astype(jnp.float32) for x in features)
+        if self.projection:
+            joint += (layers.dense(z.shape[-1])(of_image) * z).sum(axis=-1)
+        return Scores(image, latent, joint)
 
 
 class _ImageFeatures(nn.Module):

@@ -44,7 +44,7 @@ def adversarial_loss(real: Scores, generated: Scores) -> jax.Array:
 class GeneratorTask(GeneratorTraining):
     def __init__(self, config: GeneratorSettings, train: Split, num_classes: int, dtype: str):
         super().__init__(config, train, num_classes, dtype)
-        self._discriminator = Discriminator(self.architecture)
+        self._discriminator = Discriminator(self.architecture, config.projection)
         adam = functools.partial(optax.adam, b1=config.adam_b1, b2=config.adam_b2)
         self._autoencoder_optimiser = adam(config.learning_rate)
         self._discriminator_optimiser = adam(config.discriminator_learning_rate)
