@@ -22,6 +22,7 @@ NARROW = {
     "generator.discriminator_learning_rate": 2e-3,
     "attack.set_size": 2000,
     "runtime.stop_if_unfit": False,
+    "runtime.needs_accelerator": False,
     "runtime.checkpoint_seconds": 60,
 }
 _COLUMNS = "kid precision recall kid_of_thumbnails reconstruction_error detail latent_accuracy"
