@@ -24,6 +24,9 @@ Curves = Mapping[str, Any]
 # Okabe and Ito's, which differ under colour blindness. Markers tell them apart in grey.
 _COLOURS = (GREY, "#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#c7b800", BLUE, ORANGE)
 _FEW_COLOURS = (ORANGE, BLUE, "#009e73", "#e69f00")
+# These keep their colours from one of the paper's figures to the next.
+_USUAL = ["base", "std_aug", "mixup", "manifold_mixup", "label_smoothing", "ceda", "omada"]
+_USUAL += ["omada_se"]
 _MARKERS = "os^vDP<X>"
 _INK = "#111827"
 _FLOOR: dict[str, Any] = {"marker": "D", "color": "white", "mec": "black", "ms": 3.5, "ls": ""}
@@ -199,15 +202,17 @@ def _mark_sides(axes: Axes, alike: Iterable[Axes]) -> None:
 
 
 def _looks(groups: Grouped[Any]) -> dict[str, dict[str, Any]]:
-    labels = dict.fromkeys(label for own in groups.values() for label in own)
-    colours = _FEW_COLOURS if len(labels) <= len(_FEW_COLOURS) else _COLOURS
+    labels = list(dict.fromkeys(label for own in groups.values() for label in own))
+    colours, order = _FEW_COLOURS, labels
+    if len(labels) > len(_FEW_COLOURS):
+        colours, order = _COLOURS, _USUAL if set(labels) <= set(_USUAL) else labels
     return {
         label: {
             "color": colours[n % len(colours)],
             "marker": _MARKERS[n % len(_MARKERS)],
             "ms": 4.5,
         }
-        for n, label in enumerate(labels)
+        for label, n in zip(labels, map(order.index, labels), strict=True)
     }
 
 
