@@ -17,6 +17,8 @@ from omada_jax.storage import files
 CONFIG = "small"
 _TAUGHT = "omada_se+attack.teachers=1"
 _SELDOM = "+train.validate_every=20"  # It changes no weight, and saves time.
+_PUBLISHED_PATHS = "+attack.steps=1000+attack.samples_per_path=1+attack.paths_per_image=4"
+_AIMS = {"at classes": 0.0, "half at boundaries": 0.5}
 _DEEP = "+ensemble=deep+recipe=camixup+std_aug=false"
 
 
@@ -196,6 +198,13 @@ def _papers(_: Data) -> Iterator[Table]:
     yield Table("papers", _short(rows))
 
 
+def _targets(_: Data) -> Iterator[Table]:
+    rows = {"`base`": "base"}
+    for method, (aim, share) in product(("omada", "omada_se"), _AIMS.items()):
+        rows[f"`{method}`, {aim}"] = f"{method}{_PUBLISHED_PATHS}+attack.boundary_fraction={share}"
+    yield Table("targets", _short(rows))
+
+
 def _ensembles(data: Data) -> Iterator[Table]:
     rows = {"Deep ensemble of 4": f"base{_DEEP}"}
     # On CIFAR-10, `omada_se` stays so overconfident that the gate has little to mend.
@@ -242,5 +251,6 @@ STUDIES: dict[str, Study] = {
     "no-crop": _on(False, lambda data: _headline(data, crop=False)),
     "options": _on(False, _options),
     "papers": _on(False, _papers),
+    "targets": _on(False, _targets),
     "ensembles": _on(False, _ensembles),
 }

@@ -21,6 +21,7 @@ _METRICS = {
     "validation": "accuracy ece nll_scaled latent_accuracy",
     "headline": "accuracy ece nll_scaled ood_auroc",
     "papers": "accuracy ace ace_scaled nll_scaled ood_auroc shift_ece",
+    "targets": "accuracy ace ace_scaled nll_scaled ood_auroc shift_ece",
     "ensembles": "accuracy ece gap nll_scaled ood_auroc shift_accuracy",
     "scarce": "accuracy ece ece_scaled nll_scaled ood_auroc seconds",
     "scarce-others": "accuracy nll_scaled ood_auroc",

@@ -68,7 +68,7 @@ class Runner:
             return [job.changed(former_hand_over(begun[0])) for job in row]
         for values in former_values(row[0].config):
             former = [job.changed(values) for job in row]
-            if any(had_other_defaults(job.config, self._record(job)) for job in former):
+            if any(had_other_defaults(job.config, self._record(job), values) for job in former):
                 return former
         return row
 

@@ -1,7 +1,7 @@
 """Values that the bundled configs once had. A run that began with one keeps it, and so resumes."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -60,8 +60,12 @@ def _changes(config: ConfigDict) -> list[tuple[Mapping[str, tuple[Any, Any]], tu
     return [(_CHANGED_FOR_PHOTOS if config.model.backbone else {}, _RELEASES_WITH_PHOTOS)]
 
 
-def had_other_defaults(config: ConfigDict, record: Mapping[str, Any]) -> bool:
-    return any(_release_of(record) in releases for _, releases in _changes(config))
+def had_other_defaults(
+    config: ConfigDict, record: Mapping[str, Any], keys: Collection[str] = ()
+) -> bool:
+    """Whether the record's release came before some change, and before those of all the `keys`."""
+    later = [changed for changed, releases in _changes(config) if _release_of(record) in releases]
+    return bool(later) and set(keys) <= set().union(*later)
 
 
 def former_values(config: ConfigDict) -> Iterator[dict[str, Any]]:
