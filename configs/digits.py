@@ -1,4 +1,4 @@
-"""scikit-learn's 8×8 digits, offline. About a minute on two CPU cores.
+"""scikit-learn's 8×8 digits. About a minute on two CPU cores, and it works offline.
 
 python -m omada_jax.main --config=configs/digits.py
 """

@@ -63,6 +63,7 @@ def run(tmp_path_factory):
     config.generator.update(steps=2, channels=2, multipliers=(1,), base_size=8, hidden=8)
     config.attack.update(steps=5, set_size=40)
     config.evaluation.bootstrap = 0
+    config.runtime.judge = ""
     with jax_option("jax_disable_most_optimizations", True):
         return omada_jax.train(config, tmp_path_factory.mktemp("runs") / "omada")
 

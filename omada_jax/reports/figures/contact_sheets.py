@@ -7,7 +7,7 @@ from PIL import Image
 
 _SIDE, _GAP, _BAR = 64, 3, 8
 # The source class, all other classes, and the target class.
-_BAR_COLOURS = np.uint8([[0, 158, 115], [209, 213, 219], [204, 121, 167]])
+_BAR_COLOURS = np.array([[0, 158, 115], [209, 213, 219], [204, 121, 167]], np.uint8)
 
 
 def sheet(rows: np.ndarray, shares: np.ndarray | None = None) -> bytes:

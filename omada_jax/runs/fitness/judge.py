@@ -8,10 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
 
 from omada_jax.classifier.features import Extractor
 from omada_jax.classifier.model import Inputs
@@ -86,6 +82,12 @@ class Judge:
     @functools.cached_property
     def labeller(self) -> Labeller:
         """The more accurate of two small classifiers of the training images."""
+        # Imported late, since they take a second and most commands have no use for them.
+        from sklearn.decomposition import PCA
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.neural_network import MLPClassifier
+        from sklearn.pipeline import make_pipeline
+
         train, (images, labels) = self._dataset.train, self.held_out
 
         def fitted(name: str, model: Sequence[Any], inputs: Callable, count: int) -> Labeller:

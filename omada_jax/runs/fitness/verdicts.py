@@ -13,6 +13,7 @@ from omada_jax.errors import Unfit
 from omada_jax.omada.attack import quality as set_quality
 from omada_jax.omada.generator import quality
 from omada_jax.omada.generator.trained import Generator
+from omada_jax.reports.figures.training_figures import generator_figure
 from omada_jax.reports.verdict.model_findings import set_faults
 from omada_jax.runtime import devices, loop
 from omada_jax.storage import checkpoints, files
@@ -63,12 +64,12 @@ def of_set(plan: Plan, made: Prepared, relabelled: bool) -> dict[str, Any]:
     return figures | {"problems": set_quality.problems(figures, plan.dataset.num_classes)}
 
 
-def act_on(plan: Plan, metrics: Mapping[str, Any], section: str) -> None:
+def act_on(plan: Plan, made: Prepared, section: str) -> None:
     """Stores the figures so far. Warns of the section's problems, or ends the run for them."""
-    if "problems" not in metrics.get(section, {}):
+    if "problems" not in (metrics := made.metrics).get(section, {}):
         return
     if devices.is_main_host():
-        files.write_json(plan.workdir / FILE, dict(metrics))
+        files.write_json(plan.workdir / FILE, metrics)
     runtime, problems = plan.settings.runtime, metrics[section]["problems"]
     # A classifier that has begun is work that a check should not strand.
     has_begun = checkpoints.latest_step(loop.checkpoint_dir(plan.workdir, classifier.NAME))
@@ -77,6 +78,9 @@ def act_on(plan: Plan, metrics: Mapping[str, Any], section: str) -> None:
     name = "generator" if section == "generator" else "OMADA set"
     advice = _for_generator(plan, metrics[section]) if section == "generator" else _for_set(plan)
     if stops:
+        if devices.is_main_host():  # The generator may have been trained in another folder.
+            curves = loop.picture_dir(plan.workdir, "generator") / "curves.png"
+            files.write_bytes(curves, generator_figure(made.history))
         raise Unfit(
             f"The {name} is not fit to train on, so the run ends before its classifier.\n"
             + "".join(f"  {problem}\n" for problem in problems)

@@ -34,7 +34,7 @@ def add_generator(plan: Plan, prepared: Prepared) -> None:
     prepared.metrics |= plan.representation.latent_space.judge(plan, prepared.generator)
     if "generator" in prepared.metrics:
         prepared.metrics["generator"]["best_step"] = training.get("best_step")
-    verdicts.act_on(plan, prepared.metrics, "generator")
+    verdicts.act_on(plan, prepared, "generator")
 
 
 def _describe(plan: Plan) -> tuple[str, str]:

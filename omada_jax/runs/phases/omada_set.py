@@ -53,7 +53,7 @@ def add_set(plan: Plan, prepared: Prepared) -> None:
     if prepared.draws:
         # Now, so that a user can look at them while the classifier trains.
         prepared.figures |= draw(plan, generator, prepared)
-    verdicts.act_on(plan, prepared.metrics, "omada_set")
+    verdicts.act_on(plan, prepared, "omada_set")
     prepared.samples = plan.representation.as_inputs(plan, prepared.samples)
 
 
