@@ -60,6 +60,21 @@ class Repository:
             return self.file(name)
         return None
 
+    def is_at_hand(self) -> bool:
+        """Asks the Hub once at most. A download would go on trying for half a minute."""
+        import huggingface_hub as client
+
+        if self._folder or client.try_to_load_from_cache(
+            self.name, WEIGHTS, revision=self.revision
+        ):
+            return True
+        with contextlib.suppress(Exception):  # The client and its HTTP library raise many kinds.
+            client.get_hf_file_metadata(
+                client.hf_hub_url(self.name, CONFIG, revision=self.revision)
+            )
+            return True
+        return False
+
     def licence(self) -> str | None:
         import huggingface_hub
 

@@ -13,7 +13,7 @@ from omada_jax.classifier.features import Extractor
 from omada_jax.classifier.model import Inputs
 from omada_jax.data import Dataset
 from omada_jax.errors import UserError
-from omada_jax.networks.backbones import load_backbone
+from omada_jax.networks.backbones import hub, load_backbone
 from omada_jax.networks.backbones.vit import ViT
 from omada_jax.omada.generator import distances
 from omada_jax.omada.generator.quality import thumbnails
@@ -138,6 +138,8 @@ class Judge:
         if len(self.held_out[0]) < distances.FEWEST_IMAGES:
             return f"they need {distances.FEWEST_IMAGES} validation images"
         try:
+            if not hub.Repository(name).is_at_hand():
+                raise UserError(f"{name} is not in the cache, and could not be downloaded")
             backbone = load_backbone(name)
             reason = "" if isinstance(backbone.network, ViT) else f"{name} is not a ViT or DINOv2"
         except UserError as error:
