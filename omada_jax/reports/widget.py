@@ -4,7 +4,6 @@ A path is computed when it is chosen. Scrubbing then only swaps a few kilobytes 
 """
 
 import contextlib
-import dataclasses
 import html
 import tempfile
 from collections.abc import Iterator
@@ -13,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from omada_jax.data import read_image
 from omada_jax.data.images.pictures import UnreadableImage
 from omada_jax.errors import UserError
+from omada_jax.omada.attack.ends import background_of
 from omada_jax.omada.attack.explore import Exploration, Explorer
 from omada_jax.reports.path_drawing import Drawing
 
@@ -124,12 +123,11 @@ class PathWidget:
 
     def _is_negative(self) -> bool:
         """Whether the picture's background is light where the data's is dark, or the reverse."""
-        dataset = self._explorer.dataset
-        unpadded = dataclasses.replace(dataset.preprocessing, resize="stretch")
-        usual = _background(dataset.train.images[:: -(-len(self._labels) // 50)])
+        images, framing = self._explorer.dataset.train.images, self._explorer.dataset.preprocessing
+        usual = np.median([background_of(x, framing) for x in images[:: -(-len(images) // 50)]])
         with contextlib.suppress(UserError), self._picture_file() as path:
-            own = _background(read_image(path, unpadded)[None])
-            return not 64 < usual < 192 and abs(own - usual) > 128
+            own = background_of(path, framing)
+            return bool(not 64 < usual < 192 and abs(own - usual) > 128)
         return False
 
     @contextlib.contextmanager
@@ -225,8 +223,3 @@ class PathWidget:
     def _show(self, _change: Any = None) -> None:
         if self._drawing:
             self.view.value = self._drawing.frame(self.position.value)
-
-
-def _background(images: np.ndarray) -> float:
-    """The usual grey level in the corners."""
-    return float(np.median(images[:, [0, 0, -1, -1], [0, -1, 0, -1]]))

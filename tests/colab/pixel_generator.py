@@ -30,5 +30,6 @@ def make_explorer(names=("cat", "dog", "eel"), channels=1, **settings):
     labels = np.repeat(np.arange(len(names)), [60] + [20] * (len(names) - 1))
     images = np.random.default_rng(0).integers(0, 60, (len(labels), 12, 12, channels), np.uint8)
     images[np.arange(len(labels)), labels] += 190
+    images[:, [0, 0, -1, -1], [0, -1, 0, -1]] = 0
     dataset = omada_jax.from_arrays(images, labels, class_names=list(names))
     return omada_jax.Explorer(PixelGenerator(dataset), dataset, **{"steps": 100} | settings)

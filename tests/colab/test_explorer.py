@@ -59,7 +59,14 @@ def test_a_file_is_turned_upright_shrunk_and_inverted(explorer, grey, tmp_path):
     photo.convert("RGB").save(tmp_path / "photo.JPG", exif=exif, quality=95)
     for source in (tmp_path / "photo.JPG", Image.open(tmp_path / "photo.JPG")):
         found = explorer.attack(source, 2, invert=True)
-        assert abs(found.source_image[..., 0].astype(int) - grey).mean() < 10
+        assert abs(found.source_image[..., 0].astype(int) - grey).mean() < 15
+
+
+def test_inverting_turns_a_grey_background_black(explorer):
+    photo = np.full((12, 12), 200, np.uint8)
+    photo[4:8] = 40
+    given = explorer.attack(photo, 1, invert=True).source_image[..., 0]
+    np.testing.assert_array_equal(given, np.where(photo == 200, 0, 255 * (1 - 40 / 200)))
 
 
 def test_a_picture_may_aim_at_its_own_class(explorer, grey):

@@ -61,8 +61,13 @@ def target_classes(given: Any, names: Sequence[str]) -> list[int]:
 
 def picture(given: Any, preprocessing: Preprocessing, invert: bool = False) -> np.ndarray:
     """A file, a Pillow image or an array as one uint8 image, prepared as training images were."""
-    if invert:  # Padding and transparent pixels belong to the light background.
-        return 255 - picture(given, dataclasses.replace(preprocessing, background=(255,) * 3))
+    if invert:
+        # Padding and transparent pixels belong to the light background.
+        on_white = dataclasses.replace(preprocessing, background=(255,) * 3)
+        # A photo's white is grey, which a generator that knows black would take for an object.
+        light = background_of(given, on_white)
+        scaled = picture(given, on_white) * (255 / light if light > 128 else 1.0)
+        return 255 - scaled.round().clip(0, 255).astype(np.uint8)
     if isinstance(given, str | os.PathLike):
         return read_image(os.path.expanduser(given), preprocessing)
     if isinstance(given, Image.Image):
@@ -73,6 +78,12 @@ def picture(given: Any, preprocessing: Preprocessing, invert: bool = False) -> n
         except (OSError, ValueError) as error:  # Pillow reads the pixels only now.
             raise UserError(f"Cannot read the Pillow image: {error}") from error
     return conform(_batch_of_one(given, preprocessing.shape), preprocessing)[0]
+
+
+def background_of(given: Any, preprocessing: Preprocessing) -> float:
+    """The usual grey level in a picture's own corners."""
+    unpadded = picture(given, dataclasses.replace(preprocessing, resize="stretch"))
+    return float(np.median(unpadded[[0, 0, -1, -1], [0, -1, 0, -1]]))
 
 
 def _batch_of_one(given: Any, own_shape: tuple[int, int, int]) -> np.ndarray:

@@ -52,6 +52,7 @@ class Exploration:
       boundary: Whether the attack aims between `target_class` and another class. That is
         `second_class`, or without one the source's.
       arrived: Whether the soft label came near its target. If not, the frames span every step.
+      map_anchors: If the map is a ring and not a plane, where each of its classes stands.
     """
 
     attack: Trail
@@ -64,6 +65,7 @@ class Exploration:
     class_names: tuple[str, ...]
     second_class: int | None = None
     arrived: bool = True
+    map_anchors: np.ndarray | None = None
 
     def __repr__(self) -> str:
         source, frames = self.class_names[self.source_class], len(self.attack.images)
@@ -127,11 +129,16 @@ class Explorer:
         return f"Explorer of {self.dataset.name}: {self.steps:,} steps of {self.step_size:g}"
 
     def typical_image(self, label: ends.Class) -> int:
-        """The training row whose code is nearest to the mean of its class."""
+        """The training row whose code is nearest to the mean of its class.
+
+        Short codes are near every mean, so those that the classifier doubts come last.
+        """
         label = ends.class_number(label, self.dataset.class_names)
-        own = self._labels == label
-        nearest = np.linalg.norm(self._codes[own] - self._means([label]), axis=-1).argmin()
-        return int(self._rows[own][nearest])
+        own, mean = self._labels == label, self._means([label])
+        codes, rows = self._codes[own], self._rows[own]
+        sureness = self.generator.classify(codes)[:, label]
+        is_unsure = sureness < min(np.median(sureness), 0.99)
+        return int(rows[np.lexsort((np.linalg.norm(codes - mean, axis=-1), is_unsure))[0]])
 
     def attack(
         self,
@@ -153,7 +160,7 @@ class Explorer:
           boundary: Aims between the source's class and a single target.
           whole: The frames span every step. Paths arrive early, so by default they end there.
           steps, step_size: In place of the explorer's own.
-          invert: Swaps a picture's light and dark.
+          invert: For a picture that is dark on light. Its background becomes black.
         """
         names, generator = self.dataset.class_names, self.generator
         _check_count("frames", frames, 1)
@@ -236,8 +243,10 @@ class Explorer:
         classes = sorted(classes[: max(_MAP_CLASSES, len(named))])
         rows, means = np.isin(self._labels, classes), self._means(classes)
         if len(classes) > 3:
-            place = maps.ring(self.generator.classify, classes, means, self._codes[rows])
+            anchors = maps.ring(means)
+            place = maps.pulled(self.generator.classify, classes, anchors, self._codes[rows])
         else:
+            anchors = None
             place = maps.plane(means, np.concatenate([trail.codes for trail in trails]))
         positions = place(self._codes[rows])
         return [
@@ -245,6 +254,7 @@ class Explorer:
                 found.with_trails(lambda trail: {"positions": place(trail.codes)}),
                 map_positions=positions,
                 map_labels=self._labels[rows],
+                map_anchors=anchors,
             )
             for found in explorations
         ]

@@ -1,11 +1,11 @@
-"""Flat views of a latent space. Each function returns one that gives codes their positions."""
+"""Flat views of a latent space."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
 
-Placing = Callable[[np.ndarray], np.ndarray]
+Placing = Callable[[np.ndarray], np.ndarray]  # From codes to their positions.
 # The share of its own class at which half the codes are drawn. Nearer 1, clusters become points.
 _TYPICAL_SHARE = 0.7
 
@@ -20,13 +20,20 @@ def plane(means: np.ndarray, codes: np.ndarray) -> Placing:
     return lambda codes: codes @ axes
 
 
-def ring(
+def ring(means: np.ndarray) -> np.ndarray:
+    """A point on the unit circle for each class."""
+    angles = np.empty(len(means))
+    angles[_tour(means)] = np.linspace(0, 2 * np.pi, len(means), endpoint=False)
+    return np.stack([np.sin(angles), np.cos(angles)], axis=-1)
+
+
+def pulled(
     classify: Callable[[np.ndarray], np.ndarray],
     classes: Sequence[int],
-    means: np.ndarray,
+    anchors: np.ndarray,
     codes: np.ndarray,
 ) -> Placing:
-    """The classes stand in a ring, and each pulls a code by its softened probability.
+    """Each class pulls a code towards its anchor, by its softened probability.
 
     No plane keeps ten clusters apart, and t-SNE cannot place a path that runs between them.
     """
@@ -34,9 +41,6 @@ def ring(
     def logits(codes: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(classify(codes)[:, classes], np.finfo(np.float32).tiny))
 
-    angles = np.empty(len(classes))
-    angles[_tour(means)] = np.linspace(0, 2 * np.pi, len(classes), endpoint=False)
-    anchors = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
     temperatures = np.geomspace(0.02, 50, 60)
     shares = special.softmax(logits(codes) / temperatures[:, None, None], axis=-1).max(axis=-1)
     temperature = temperatures[abs(np.median(shares, axis=-1) - _TYPICAL_SHARE).argmin()]

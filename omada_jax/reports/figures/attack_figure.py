@@ -149,6 +149,7 @@ def _draw_clusters(axes: Axes, found: Exploration, classes: list[int]) -> None:
     axes.scatter(x, y, s=7, color=colours, alpha=0.55, linewidths=0)
     middles = np.stack([np.median(found.map_positions[found.map_labels == k], 0) for k in classes])
     places = middles + 0.45 * (middles - middles.mean(axis=0))  # Outwards, where no path runs.
+    places = places if found.map_anchors is None else 1.17 * found.map_anchors
     axes.update_datalim(places)
     for index, (label, (x, y)) in enumerate(zip(classes, places, strict=True)):
         edge = colormaps["tab10"](index % 10)
@@ -157,7 +158,7 @@ def _draw_clusters(axes: Axes, found: Exploration, classes: list[int]) -> None:
         axes.text(x, y, name, ha="center", va="center", size=9, bbox=box, parse_math=False)
     axes.set(xticks=[], yticks=[])
     axes.margins(0.12)
-    view = ", as the latent classifier sees it" if len(classes) > 3 else ""
+    view = ", as the latent classifier sees it" if found.map_anchors is not None else ""
     axes.set_title(f"Latent space{view}", loc="left", fontsize=10)
     axes.set_xlabel(
         "A path starts at a ring and ends at a star. Each dot on it is a frame.", size=8
