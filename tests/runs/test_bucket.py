@@ -122,3 +122,19 @@ def test_a_comparison_on_two_hosts_and_a_bucket_survives_a_kill(objects):
     assert sum(name.endswith("arrays.npz") for name in objects()) == 2
     assert "table/comparison.html" in objects()
     assert sum(name.startswith("kept/omada") for name in objects()) == 1
+
+
+@pytest.mark.extended
+def test_a_host_sees_what_another_wrote_after_it_had_listed_the_folder(objects):
+    script = """
+import omada_jax.comparison.jobs, os, requests
+from omada_jax.storage import files
+folder = files.absolute("gs://bucket/runs")
+files.write_bytes(folder / "mine", b"1")
+list(folder.iterdir())
+url = os.environ["STORAGE_EMULATOR_HOST"] + "/upload/storage/v1/b/bucket/o"
+query, kind = {"uploadType": "media", "name": "runs/theirs"}, {"Content-Type": "text/plain"}
+requests.post(url, b"2", params=query, headers=kind).raise_for_status()
+assert sorted(path.name for path in folder.iterdir()) == ["mine", "theirs"]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
