@@ -50,12 +50,20 @@ flag_value() {
   printf '%s\n' "$value"
 }
 
-# Sets COMMAND to train or compare, and FLAGS to the rest. Only compare has --methods and --table.
+# Whether one of the flags NAME|NAME is among the others, with or without a value.
+has_flag() {
+  local pattern="^--($1)(=|$)" flag
+  shift
+  for flag; do [[ ! $flag =~ $pattern ]] || return 0; done
+  return 1
+}
+
+# Sets COMMAND to train or compare, and FLAGS to the rest. Only compare has flags that name rows.
 read_command() {
   COMMAND=train
   if [[ ${1:-} == train || ${1:-} == compare ]]; then
     COMMAND=$1 && shift
-  elif [[ -n $(flag_value --methods "$@")$(flag_value --table "$@") ]]; then
+  elif has_flag 'methods|table|figures' "$@"; then
     COMMAND=compare
   fi
   if [[ $COMMAND == train ]]; then need_config "$@"; else need_rows "$@"; fi
@@ -64,12 +72,9 @@ read_command() {
 }
 
 need_rows() {
-  local flag
-  [[ -n $(flag_value --table "$@") || (-n $(flag_value --config "$@") && -n $(flag_value --methods "$@")) ]] ||
+  has_flag 'methods|table|figures' "$@" ||
     die "Give the flags of omada compare after --, such as: -- compare --table=omada"
-  for flag; do
-    [[ ! $flag =~ ^--(jobs|dry-run)$ ]] || die "$flag trains nothing. Give it to omada compare itself."
-  done
+  ! has_flag 'jobs|dry-run' "$@" || die "--jobs and --dry-run train nothing. Give them to omada compare itself."
 }
 
 need_config() {

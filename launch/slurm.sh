@@ -64,7 +64,7 @@ resources=("--nodes=$nodes" "--gpus-per-node=$gpus" "--ntasks-per-node=${gpus##*
   "--cpus-per-task=$cpus" "--signal=TERM@$warning" --requeue --open-mode=append)
 
 if [[ $COMMAND == compare ]]; then
-  [[ -z $(flag_value --job "$@") ]] || die "Leave out --job: every missing job is submitted."
+  ! has_flag job "$@" || die "Leave out --job: every missing job is submitted."
   for option in "${sbatch_options[@]}"; do
     [[ ! $option =~ ^(-[adW]|--(array|dependency|wait)(=|$)) ]] ||
       die "$option does not go with compare, which sets up its own arrays and dependencies."

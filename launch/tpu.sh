@@ -183,7 +183,7 @@ attempt() {
 run() {
   local status count=0 downloads=0 kills=0 result=report.html
   [[ $COMMAND == train ]] || result=comparison.html
-  [[ -z $(flag_value --table "$@")$(flag_value --job "$@") ]] || result=''
+  ! has_flag 'table|figures|job|until' "$@" || result=''
   while true; do
     status=0
     attempt "$@" || status=$?

@@ -182,7 +182,7 @@ class Steps:
                 functools.partial(runner.is_finished, job),
                 functools.partial(runner.finish, job),
                 [*self._before_training(runner, job), *members],
-                functools.cache(lambda: members if members and _has_classifier(plan) else []),
+                functools.cache(functools.partial(self._spared, plan, members)),
                 is_goal=True,
             )
             self._add_trainer(step)
@@ -196,9 +196,19 @@ class Steps:
                 (plan.workdir / _TRAINED).exists,
                 functools.partial(runner.train_member, job),
                 self._before_training(runner, job),
+                functools.cache(functools.partial(self._spared, plan, [])),
             )
             self._add_trainer(step)
         return self._steps["member", job.name]
+
+    def _spared(self, plan: Plan, members: Sequence[Step]) -> list[Step]:
+        """The shared work that the run holds already, and members once it has its classifier."""
+        held = [
+            self._steps[work.phase, work.name]
+            for work in shared_work.needed_by(plan)
+            if not devices.any_host(not work.is_in(plan.workdir))[0]
+        ]
+        return [*held, *members] if members and _has_classifier(plan) else held
 
     def _add_trainer(self, step: Step) -> None:
         self._steps[step.kind, step.name] = step

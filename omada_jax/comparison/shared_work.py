@@ -4,19 +4,16 @@ It is made and stored there, and the runs that need it refer to that copy.
 """
 
 import dataclasses
-import logging
 from typing import Any
 
 from etils import epath
 
 from omada_jax.runs import identity, pipeline, reuse
 from omada_jax.runs.phases import explained, teachers
-from omada_jax.runs.phases.phase import Prepared
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import devices
 from omada_jax.storage import artefacts, files
 
-_logger = logging.getLogger(__name__)
 # An artefact is stored before it is judged. This file says that it was not found unfit.
 _PASSED = "passed"
 
@@ -54,15 +51,16 @@ class SharedWork:
             with plan.claimed(), explained("teacher"):
                 teachers.obtain_one(plan, self.recipe["member"])
         else:
-            _logger.info("Its figures and logs are written to %s.", self.folder)
-            with plan.claimed():
-                names = [*identity.phases_before(self.phase, plan.config), self.phase]
-                pipeline._make(plan, names, Prepared())
+            pipeline.run(plan, until=self.phase)
         if devices.is_main_host():
             files.write_bytes(self.folder / _PASSED, b"")
 
+    def is_in(self, run: epath.Path) -> bool:
+        """The run refers to it, or has a copy from an earlier release."""
+        return any(map(artefacts.is_whole, reuse.copies_in(run, self.phase, self.recipe)))
+
     def lend_to(self, run: epath.Path) -> None:
-        if not artefacts.is_whole(self._artefact(run)):
+        if not self.is_in(run):
             artefacts.refer(self._artefact(run), self._artefact(self.folder))
 
     def _artefact(self, run: epath.Path) -> epath.Path:

@@ -27,12 +27,16 @@ _SECONDS_BETWEEN_TRIES = 4
 def copies(workdir: epath.Path, phase: str, recipe: dict[str, Any]) -> Iterator[epath.Path]:
     """Finished artefacts for a recipe: this run's own, then those of the runs beside it."""
     for run in (workdir, *artefacts.neighbours(workdir)):
-        with contextlib.suppress(UserError, OSError):
-            for manifest in sorted(run.glob(f"artefacts/{phase}-*/manifest.json")):
-                if manifest.parent.name == artefacts.name_for(phase, recipe) or (
-                    _migrated_recipe(manifest, phase, run) == recipe
-                ):
-                    yield manifest.parent
+        yield from copies_in(run, phase, recipe)
+
+
+def copies_in(run: epath.Path, phase: str, recipe: dict[str, Any]) -> Iterator[epath.Path]:
+    with contextlib.suppress(UserError, OSError):
+        for manifest in sorted(run.glob(f"artefacts/{phase}-*/manifest.json")):
+            if manifest.parent.name == artefacts.name_for(phase, recipe) or (
+                _migrated_recipe(manifest, phase, run) == recipe
+            ):
+                yield manifest.parent
 
 
 def _migrated_recipe(manifest: epath.Path, phase: str, run: epath.Path) -> dict[str, Any] | None:

@@ -139,6 +139,16 @@ def test_only_what_an_unfinished_run_lacks_is_missing(copy, tmp_path, capsys, tr
 
 
 @pytest.mark.slow
+def test_an_unfit_generator_holds_back_new_runs_and_no_begun_one(copy, capsys, trainings):
+    next(copy.glob("runs/generator-*/passed")).unlink()
+    (run_of(copy, "omada") / "metrics.json").unlink()
+    flags = ("--seeds=2", "--config.runtime.stop_if_unfit=true")
+    assert compare(copy, *flags, "--job=1") == 3 and not trainings
+    states = [row[0] for row in listed(capsys, copy, *flags)]
+    assert (states[1], states[3], states[5]) == ("ready", "ready", "waiting")
+
+
+@pytest.mark.slow
 @pytest.mark.extended
 def test_baselines_outlast_a_change_to_the_generator(swept, copy, trainings):
     assert compare(copy, "--methods=base", "--config.generator.steps=9") == 0

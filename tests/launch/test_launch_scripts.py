@@ -35,6 +35,8 @@ def test_help(box, script):
         (f"tpu.sh install {POD} --print --source=file:///code --ref=v1", "--branch=v1"),
         (f"tpu.sh run {POD} --print -- --config=digits --workdir gs://b/r", "--distributed"),
         (f"tpu.sh delete {POD} --print --project=mine", "--project=mine"),
+        (f"tpu.sh run {POD} --print -- --figures --workdir=gs://b/r", "start compare --figures"),
+        ("local.sh --print --port=1234 -- compare --table=omada", "omada_jax compare --table"),
         ("tpu_worker.sh --print install tpu", "pip install"),
         ("tpu_worker.sh --print start --config=digits", "omada_jax train"),
     ],
