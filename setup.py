@@ -71,7 +71,7 @@ setup(
         "tfds": TFDS,
         "export": EXPORT,
         "notebook": ["ipywidgets"],
-        "bench": ["torch", "transformers"],
+        "bench": ["torch", "torchmetrics", "transformers"],
         "test": [*EXPORT, *TESTS],
         "dev": [*TFDS, *EXPORT, *TESTS, "import-linter", "mypy", "pre-commit", "ruff"],
     },

@@ -47,7 +47,7 @@ class Judge:
         self.count = settings.runtime.judged_images or usual
         for_head = max(self.count, _IMAGES_A_CLASS * dataset.num_classes)
         self._head_images = min(len(dataset.train), for_head * (1 if devices.on_cpu() else 5))
-        self._side = next(to for most, to in _SIDES if max(dataset.image_shape[:2]) <= most)
+        self.side = next(to for most, to in _SIDES if max(dataset.image_shape[:2]) <= most)
         rows = _some(len(dataset.validation), self.count)
         self.held_out = dataset.validation.images[rows], dataset.validation.labels[rows]
 
@@ -64,7 +64,7 @@ class Judge:
         """
         if self.skipped:
             return {}
-        decoded = generator.decode(generator.encode(self._sources))
+        decoded = generator.decode(generator.encode(self.sources))
         features = self.features(decoded, remember)
         precision, recall = distances.precision_and_recall(self._real, features)
         kid = distances.kid(self._real, features)
@@ -74,9 +74,9 @@ class Judge:
         """The KID of the prior's samples, and that of real images with their detail removed."""
         if self.skipped:
             return {}
-        shape = (len(self._sources), generator.architecture.latent_size)
+        shape = (len(self.sources), generator.architecture.latent_size)
         samples = generator.decode(np.random.default_rng(0).standard_normal(shape, np.float32))
-        sets = {"kid_of_samples": samples, "kid_of_thumbnails": thumbnails(self._sources)}
+        sets = {"kid_of_samples": samples, "kid_of_thumbnails": thumbnails(self.sources)}
         return {name: distances.kid(self._real, self.features(x)) for name, x in sets.items()}
 
     @functools.cached_property
@@ -109,20 +109,21 @@ class Judge:
         """The seconds that the backbone will take for so many KIDs, and for the final checks."""
         if self.skipped:
             return 0.0
-        few = np.resize(self._sources, (max(1, self.count // 16), *self._dataset.image_shape))
+        few = np.resize(self.sources, (max(1, self.count // 16), *self._dataset.image_shape))
         first, later = (timed(self.features, few, False)[0] for _ in range(2))
-        images = (kids + _SETS_IN_CHECKS) * len(self._sources) + self._head_images
+        images = (kids + _SETS_IN_CHECKS) * len(self.sources) + self._head_images
         return first + later * images / len(few)
 
     def features(self, images: np.ndarray, remember: bool = True) -> np.ndarray:
         """The last class token. The cache spares each run that shares a generator the work."""
         assert not isinstance(self._backbone, str)
         extractor, width = self._backbone
-        enlarged = np.stack([_resized(image, self._side, "RGB") for image in images])
+        enlarged = np.stack([_resized(image, self.side, "RGB") for image in images])
         return (extractor.remembered if remember else extractor)(enlarged)[:, 3 * width : 4 * width]
 
     @functools.cached_property
-    def _sources(self) -> np.ndarray:
+    def sources(self) -> np.ndarray:
+        """The training images whose codes are decoded."""
         train = self._dataset.train
         return train.images[_some(len(train), len(self.held_out[0]))]
 
@@ -154,8 +155,8 @@ class Judge:
             )
             return reason
         expects, patch = backbone.expects, backbone.smallest_side
-        self._side = -(-self._side // patch) * patch
-        inputs = Inputs([self._side, self._side, 3], 2, expects.mean, expects.std)
+        self.side = -(-self.side // patch) * patch
+        inputs = Inputs([self.side, self.side, 3], 2, expects.mean, expects.std)
         width = backbone.network.feature_sizes[0]
         return Extractor(backbone, inputs, self._settings.data.cache_dir), width
 
