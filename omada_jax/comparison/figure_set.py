@@ -17,6 +17,7 @@ from omada_jax.comparison.published_figures import (
     NETWORKS,
     OF_A_RUN,
     SETUPS,
+    SUBTITLES,
     Panel,
     Series,
 )
@@ -158,7 +159,7 @@ class FigureSet:
             section["charts"].append(drawn := self._chart(picture, rows))
             summary += [f"{drawn.name}: {drawn.note}"] * bool(drawn.note)
             if picture.figure == "headline" and rows:
-                section["table"] = table = tables.ratio_table(_aces(rows), "omada", HEADLINE)
+                section["table"] = table = _headline(rows)
                 summary.insert(0, f"{as_text(table)}\n")
                 outputs.write_table(self.output / "headline.md", tables.as_markdown(table).encode())
                 outputs.write_table(self.output / "headline.tex", tables.as_latex(table).encode())
@@ -238,7 +239,7 @@ class FigureSet:
             return Chart(
                 picture.name, f"{data}, from the run {run.name}.", {"png": path.read_bytes()}
             )
-        drawn = chart(picture.name, kind, rows, data)
+        drawn = chart(picture.name, kind, rows, data + SUBTITLES.get(picture.figure, ""))
         letter = f"({picture.panel.letter}) " * bool(picture.panel.letter)
         return dataclasses.replace(drawn, caption=f"{letter}{data}. {drawn.caption}")
 
@@ -254,9 +255,17 @@ class FigureSet:
         return artefacts.digest({"pictures": pictures, "runs": runs, "of": [*comparisons.values()]})
 
 
-def _aces(rows: Rows) -> dict[str, dict[str, float]]:
-    bars = {group: {k: row.bar("ace") for k, row in own.items()} for group, own in rows.items()}
-    return {group: {k: bar.mean for k, bar in own.items() if bar} for group, own in bars.items()}
+def _headline(rows: Rows) -> tables.Table:
+    bars = {
+        network: {label: bar for label, row in own.items() if (bar := row.bar("ace"))}
+        for network, own in rows.items()
+    }
+    errors = {network: {k: bar.mean for k, bar in own.items()} for network, own in bars.items()}
+    table = tables.ratio_table(errors, "omada", HEADLINE)
+    # An error near its noise floor makes a ratio that says little.
+    floors = {network: f"{own['omada'].noise_floor or 0:.2f}" for network, own in bars.items()}
+    floors[table[0][0]] = "its noise floor"
+    return [[*row[:2], floors.get(row[0], ""), *row[2:]] for row in table]
 
 
 def _listed(text: str) -> list[str]:

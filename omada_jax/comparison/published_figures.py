@@ -15,6 +15,8 @@ SETUPS = {
     "slides-dropout": "recipe=camixup,ensemble=dropout",
     "slides-deep": "recipe=camixup,ensemble=deep",
 }
+# Without these, the pictures could not be told from Figure 3's.
+SUBTITLES = {"4": ", with crop and flip", "A3": ", with crop and flip", "A5": ", last epoch"}
 # These kinds of panel are files in the `figures` folder of an OMADA run.
 OF_A_RUN = ("attack_paths", "attack_map")
 
