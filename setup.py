@@ -32,7 +32,10 @@ setup(
     # The configs travel inside the package, so that `--config=digits` works once installed.
     packages=[*find_packages(include=["omada_jax*"]), "omada_jax.bundled_configs"],
     package_dir={"omada_jax.bundled_configs": "configs"},
-    package_data={"omada_jax": ["py.typed", "reports/templates/*"]},
+    package_data={
+        "omada_jax": ["py.typed", "reports/templates/*"],
+        "omada_jax.omada.example": ["generator.*", "NOTICE.md"],
+    },
     # The lowest versions here are those that Colab starts with. `make test-oldest` tries them.
     install_requires=[
         "chex",

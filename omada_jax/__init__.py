@@ -20,6 +20,7 @@ _MODULE_OF = {
     "audit_run": "audit",
     "calibrate": "decision",
     "compare": "comparison.study",
+    "example_explorer": "omada.example",
     "export": "bundle",
     "from_arrays": "data",
     "load_bundle": "bundle",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:  # Editors and type checkers do not follow `__getattr__`.
     from omada_jax.errors import UserError as UserError
     from omada_jax.evaluation import score as score
     from omada_jax.omada.attack.explore import Explorer as Explorer
+    from omada_jax.omada.example import example_explorer as example_explorer
     from omada_jax.reports.figures.attack_figure import map_figure as map_figure
     from omada_jax.reports.figures.attack_figure import paths_figure as paths_figure
     from omada_jax.reports.widget import PathWidget as PathWidget

@@ -1,11 +1,15 @@
-"""Executes the notebook in a real kernel: from nothing, then from the run that it made."""
+"""Executes the notebook in a real kernel: from nothing, then from runs that exist."""
 
 import re
+import time
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+
+from tests.runs.test_bucket import objects  # noqa: F401
+from tests.support import finish, start
 
 pytestmark = pytest.mark.slow
 
@@ -28,10 +32,18 @@ found = widget.exploration
 assert (found.source_class, found.target_class, found.boundary) == (3, 8, True)
 assert widget.view.value != before and "step 0<" not in widget.view.value
 """
+FOLLOW = """
+before = explorer.generator.encode(held_out.images)
+for _ in range(50):
+    exec({again!r})
+    if has_changed := (explorer.generator.encode(held_out.images) != before).any():
+        break
+assert has_changed
+"""
 
 
-def read():
-    return nbformat.read(ROOT / "colab" / "omada.ipynb", as_version=4)
+def read(folder="colab"):
+    return nbformat.read(ROOT / folder / "omada.ipynb", as_version=4)
 
 
 def execute(folder, parameters, *afterwards):
@@ -79,10 +91,20 @@ def test_is_stored_without_outputs():
     assert "widgets" not in notebook.metadata
 
 
+def test_the_copy_in_the_docs_is_of_this_notebook():
+    """If not, run `python -m experiments.render_notebook`."""
+    copy = read("docs")
+    for cell, kept in zip(read().cells, copy.cells, strict=True):
+        assert kept.source.startswith(cell.source)
+    assert sum("image/png" in str(cell.get("outputs")) for cell in copy.cells) == 4
+
+
 def test_from_nothing(from_nothing):
     folder, outputs = from_nothing
-    assert "image/png" in outputs["attack"][-1].data
-    assert "application/vnd.jupyter.widget-view+json" in outputs["widget"][-1].data
+    for cell in ("first", "map", "attack"):
+        assert "image/png" in outputs[cell][-1].data
+    for cell in ("widget", "run-widget"):
+        assert "application/vnd.jupyter.widget-view+json" in outputs[cell][-1].data
     assert (folder / "runs/digits/report.html").exists()
     assert (folder / "runs/notebook-bundle/model.onnx").exists()
 
@@ -95,3 +117,27 @@ def test_from_a_run_which_is_only_read(from_nothing, tmp_path):
     second = execute(tmp_path, {"RUN": str(run)}, DRIVE_WIDGET)
     assert second["evaluate"][0].text == first["evaluate"][0].text
     assert contents(run) == before and not (tmp_path / "runs/notebook").exists()
+
+
+@pytest.mark.extended
+def test_with_nothing_filled_in_it_draws_and_writes_nothing(tmp_path):
+    outputs = execute(tmp_path, {}, DRIVE_WIDGET)
+    assert "image/png" in outputs["first"][-1].data and not contents(tmp_path)
+
+
+@pytest.mark.extended
+def test_from_a_run_that_is_training_in_a_bucket(objects, tmp_path):  # noqa: F811
+    flags = ("--config.generator.steps=100000", "--config.runtime.checkpoint_seconds=5")
+    training = start("omada", "gs://bucket/run", *flags)
+    try:
+        while not any("generator/" in name and "commit_success" in name for name in objects()):
+            assert training.poll() is None
+            time.sleep(0.5)
+        (again,) = [cell.source for cell in read().cells if cell.id == "generator"]
+        follow = FOLLOW.format(again=again)
+        outputs = execute(tmp_path, {"RUN": "gs://bucket/run"}, follow)
+    finally:
+        training.kill()
+    finish(training, status=-9)
+    assert "image/png" in outputs["attack"][-1].data
+    assert "has not finished" in "".join(output.text for output in outputs["train"])
