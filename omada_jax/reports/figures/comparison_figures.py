@@ -203,7 +203,8 @@ def _mark_sides(axes: Axes, alike: Iterable[Axes]) -> None:
 
 def _looks(groups: Grouped[Any]) -> dict[str, dict[str, Any]]:
     labels = list(dict.fromkeys(label for own in groups.values() for label in own))
-    colours, order = _FEW_COLOURS, labels
+    colours: Sequence[str] = _FEW_COLOURS
+    order: Sequence[str] = labels
     if len(labels) > len(_FEW_COLOURS):
         colours, order = _COLOURS, _USUAL if set(labels) <= set(_USUAL) else labels
     return {
