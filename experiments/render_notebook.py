@@ -5,8 +5,6 @@
 In a FOLDER, the training is kept for the next time.
 """
 
-import base64
-import io
 import os
 import sys
 import tempfile
@@ -15,7 +13,6 @@ from typing import Any
 
 import nbformat
 from nbclient import NotebookClient
-from PIL import Image
 
 _ROOT = Path(__file__).parents[1]
 # Live controls need a kernel, so the copy shows their view where the label is least sure.
@@ -31,21 +28,12 @@ omada_jax.PathWidget._ipython_display_ = still
 """
 
 
-def _with_palette(encoded: str) -> str:
-    """A third of the size."""
-    picture, buffer = Image.open(io.BytesIO(base64.b64decode(encoded))), io.BytesIO()
-    picture.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")
-    return base64.b64encode(buffer.getvalue()).decode()
-
-
 def _kept(outputs: list[Any], folder: str) -> list[Any]:
     """Without progress bars, and without the folder that it ran in."""
     kept = [output for output in outputs if output.get("name") != "stderr"]
     for output in kept:
         if "text" in output:
             output.text = output.text.replace(folder + os.sep, "")
-        elif "image/png" in output.data:
-            output.data["image/png"] = _with_palette(output.data["image/png"])
     return kept
 
 
