@@ -1,7 +1,7 @@
 """The errors that commands show without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UserError(ValueError):
@@ -30,6 +30,10 @@ def unknown_choice(kind: str, given: object, choices: Iterable[str]) -> UserErro
     nearest = difflib.get_close_matches(str(given), valid, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UserError(f"Unknown {kind} {given!r}.{hint}\nValid choices: {', '.join(valid)}")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 12 else [*names[:10], "...", names[-1]])
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -13,8 +13,8 @@ from omada_jax.classifier.descriptors import Describer, feature_groups
 from omada_jax.classifier.frozen import SharedBackbone
 from omada_jax.classifier.model import Model, Predictor, images_at_once
 from omada_jax.data import Preprocessing, conform, list_images, read_image
+from omada_jax.data.images.conforming import conform_lazily, conform_picture
 from omada_jax.data.images.lazy import LazyImages
-from omada_jax.data.images.preprocessing import conform_lazily, conform_picture
 from omada_jax.decision import Answers, Decision, familiarity, fitting
 from omada_jax.decision.calibrators import log_probabilities
 from omada_jax.decision.familiarity import Reference

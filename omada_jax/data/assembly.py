@@ -12,10 +12,11 @@ from omada_jax.data import cache
 from omada_jax.data.config import BACKBONES_OWN
 from omada_jax.data.dataset import Dataset, Split
 from omada_jax.data.images import pictures
+from omada_jax.data.images.conforming import conform, conform_lazily
 from omada_jax.data.images.decoding import Files
 from omada_jax.data.images.depth import Depth
 from omada_jax.data.images.lazy import LazyImages, Pixels
-from omada_jax.data.images.preprocessing import Preprocessing, conform, conform_lazily, parse_colour
+from omada_jax.data.images.preprocessing import Preprocessing, parse_colour
 from omada_jax.data.limits import MAX_HELD_SIDE, MAX_SIDE
 from omada_jax.data.quality import checks, shots
 from omada_jax.data.quality.copies import find_copies

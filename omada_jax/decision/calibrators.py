@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
+from omada_jax.decision.rule import Calibrator as Calibrator
 from omada_jax.evaluation.grouped_rows import group_numbers
 from omada_jax.evaluation.outcomes import IMPOSSIBLE_NLL
 from omada_jax.evaluation.predictions import Predictions
@@ -25,24 +25,6 @@ _LEAST_SCALE = 0.01
 _FEW_ROWS = 5
 # Stands in for the logarithm of zero at any scale.
 _NEVER = -1e6
-
-
-class Calibrator(NamedTuple):
-    kind: str
-    scale: np.ndarray
-    bias: np.ndarray
-
-    def __call__(self, log_probs: np.ndarray) -> np.ndarray:
-        return special.softmax(log_probs * self.scale + self.bias, axis=1)
-
-    def losses(self, log_probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        scaled = special.log_softmax(log_probs * self.scale + self.bias, axis=1)
-        return -scaled[np.arange(len(labels)), labels]
-
-    def squared_errors(self, log_probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        misses = self(log_probs)
-        misses[np.arange(len(labels)), labels] -= 1
-        return np.einsum("nk,nk->n", misses, misses)
 
 
 def log_probabilities(predictions: Predictions) -> np.ndarray:

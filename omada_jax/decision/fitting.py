@@ -14,6 +14,7 @@ from omada_jax.decision import bounds, calibrators
 from omada_jax.decision.decision import Answers, Decision
 from omada_jax.decision.drift import Usual
 from omada_jax.decision.familiarity import familiar_from
+from omada_jax.decision.kept_rows import KeptRows
 from omada_jax.decision.promises import Kind, Promise
 from omada_jax.decision.request import MissRates, Request, make_request
 from omada_jax.evaluation.declared import declared, names_of_classes
@@ -26,6 +27,7 @@ from omada_jax.evaluation.predictions import Predictions
 _RISK_SPENT = 0.7
 # Keeps a probability that equals a threshold above it, in whatever order a runtime adds up.
 _ROUNDING = 1 - 1e-9
+_ALL = slice(None)
 _logger = logging.getLogger(__name__)
 
 
@@ -96,25 +98,49 @@ def fit(
     if usual_familiarity is not None and len(usual_familiarity):
         usual["familiar"] = Usual.of(usual_familiarity, usual_groups)
         least = familiar_from(usual_familiarity, usual_groups)
-    of_truth = probabilities[np.arange(len(labels)), labels]
     absent = np.setdiff1d(range(len(request.class_names)), labels) if len(labels) else ()
-    flag_from, misses = _flags(of_truth, labels, groups, request)
-    set_from, coverages = _sets(of_truth, labels, groups, request)
-    decision = Decision(
+    unbounded = Decision(
         request.class_names,
         calibrator,
-        request.costs,
-        flag_from,
-        set_from,
+        familiar_from=least,
+        usual=usual,
+        absent_classes=tuple(request.class_names[number] for number in absent),
+        kept_rows=KeptRows(log_probs, labels, groups, familiarity).sample().to_dict(),
+    )
+    return with_thresholds(unbounded, request, probabilities, labels, groups, familiarity)
+
+
+def with_thresholds(
+    decision: Decision,
+    request: Request,
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    familiarity: np.ndarray | None,
+    typical: np.ndarray | slice = _ALL,
+) -> Decision:
+    """Sets them on calibrated rows, of which the `typical` ones have the expected mix of classes.
+
+    A promise about one true class holds for any mix, and so rests on all the rows of that class.
+    """
+    of_truth = probabilities[np.arange(len(labels)), labels]
+    flag_from, misses = _flags(of_truth, labels, groups, request)
+    rows = _ALL if request.per_class else typical
+    set_from, coverages = _sets(of_truth[rows], labels[rows], groups[rows], request)
+    decision = dataclasses.replace(
+        decision,
+        costs=request.costs,
+        flag_from=flag_from,
+        set_from=set_from,
         accept_from=0.0 if all(promise.made for promise in misses) else None,
         needs_single_set=set_from is not None
         and request.target_error is None
         and not request.class_error,
-        familiar_from=least,
-        usual=usual,
-        absent_classes=tuple(request.class_names[number] for number in absent),
         fills_sets=True,
+        accept_class_from={},
     )
+    probabilities, labels, groups = probabilities[typical], labels[typical], groups[typical]
+    familiarity = None if familiarity is None else familiarity[typical]
 
     def before_threshold() -> Answers:
         open_to_all = dataclasses.replace(decision, accept_from=0.0)

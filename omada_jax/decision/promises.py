@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from omada_jax.evaluation.declared import listed
+from omada_jax.errors import listed
 
 Kind = Literal["error", "miss", "coverage", "cost", "class_error"]
 

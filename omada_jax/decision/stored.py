@@ -11,8 +11,9 @@ import numpy as np
 from etils import epath
 
 from omada_jax.decision import familiarity
-from omada_jax.decision.decision import FILE, WHO_WRITES, Decision
+from omada_jax.decision.decision import FILE, Decision
 from omada_jax.decision.familiarity import Reference
+from omada_jax.decision.rule_file import WHO_WRITES
 from omada_jax.errors import UserError
 from omada_jax.storage import outputs
 

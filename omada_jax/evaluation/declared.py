@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from omada_jax.errors import UserError
+from omada_jax.errors import listed as listed
 from omada_jax.evaluation.checks import RowNamer, row_number
 from omada_jax.evaluation.predictions import Predictions
 from omada_jax.storage.cells import class_numbers
@@ -112,10 +113,6 @@ def order_of_classes(
         f"These scores are for {classes} classes{f' ({listed(names)})' if names else ''}, and the "
         f"decision is for {len(wanted)} ({listed(wanted)}). Both must come from the same model."
     )
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 12 else [*names[:10], "...", names[-1]])
 
 
 def _numbers_or_names(labels: ArrayLike, class_names: Sequence[str]) -> ArrayLike:

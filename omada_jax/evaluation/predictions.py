@@ -21,6 +21,7 @@ from omada_jax.evaluation.checks import (
     checked_soft_labels,
     row_number,
 )
+from omada_jax.evaluation.pooling import log_pooled, log_softmax, softmax
 
 __all__ = ["Predictions"]
 
@@ -148,11 +149,11 @@ class Predictions:
 
     def pooled(self, temperature: float = 1.0) -> np.ndarray:
         """The mean of the members' probabilities [rows, classes], scaled after pooling."""
-        return self._pooled if temperature == 1 else _softmax(self._scaled(temperature))
+        return self._pooled if temperature == 1 else softmax(self._scaled(temperature))
 
     def log_pooled(self, temperature: float = 1.0) -> np.ndarray:
         """The logarithm of `pooled`, exact even where that underflows to zero."""
-        return self._log_pooled if temperature == 1 else _log_softmax(self._scaled(temperature))
+        return self._log_pooled if temperature == 1 else log_softmax(self._scaled(temperature))
 
     def require_labels(self) -> np.ndarray:
         """The labels, for work that cannot do without them."""
@@ -169,9 +170,9 @@ class Predictions:
     def _pooled(self) -> np.ndarray:
         if self._given_probs is not None:
             return _frozen(self._given_probs.mean(0, dtype=np.float64))
-        total = _softmax(self.logits[0])
+        total = softmax(self.logits[0])
         for logits in self.logits[1:]:
-            total += _softmax(logits)
+            total += softmax(logits)
         return _frozen(total / self.members)
 
     @cached_property
@@ -179,34 +180,12 @@ class Predictions:
         if self._given_probs is not None:
             with np.errstate(divide="ignore"):
                 return _frozen(np.log(self._pooled))
-        total = _log_softmax(self.logits[0])
-        for logits in self.logits[1:]:
-            np.logaddexp(total, _log_softmax(logits), out=total)
-        return _frozen(total - math.log(self.members))
+        return _frozen(log_pooled(self.logits))
 
 
 def row_blocks(rows: int, classes: int) -> list[slice]:
     step = rows if rows * classes <= LARGE else max(1, LARGE // 4 // classes)
     return [slice(start, start + step) for start in range(0, rows, step)]
-
-
-def _shifted(logits: np.ndarray) -> np.ndarray:
-    return np.subtract(logits, logits.max(-1, keepdims=True), dtype=np.float64)
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(_shifted(logits))
-    return weights / _total(weights)
-
-
-def _log_softmax(logits: np.ndarray) -> np.ndarray:
-    shifted = _shifted(logits)
-    return shifted - np.log(_total(np.exp(shifted)))
-
-
-def _total(weights: np.ndarray) -> np.ndarray:
-    # Sorted, so that rows which differ only in the order of their classes tie to the last bit.
-    return np.sort(weights, axis=-1).sum(-1, keepdims=True)
 
 
 def _frozen(values: np.ndarray) -> np.ndarray:

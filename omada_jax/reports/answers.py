@@ -1,58 +1,20 @@
-"""The CSV of `omada predict` and `omada decide`."""
+"""Whether a table of answers is still as we wrote it, and how its rows were decided."""
 
 import collections
 import csv
 import io
 import itertools
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from omada_jax.decision import Answers, Decision
-from omada_jax.reports.tables import csv_text
+from omada_jax.decision.answer_table import actions_text
+from omada_jax.decision.answer_table import answers_csv as answers_csv
 from omada_jax.storage import edits
 
 _ROWS_AT_ONCE = 4096
-_ADDED = ("action", "set", "familiarity")
-
-
-def answers_csv(
-    names: Sequence[object] | None,
-    class_names: Sequence[str],
-    probabilities: np.ndarray,
-    answers: Answers | None = None,
-    abstain_below: float = 0.0,
-) -> Iterator[str]:
-    """A few thousand rows at a time. Rows without `names` are numbered."""
-    added = () if answers is None else _ADDED[: 2 + (answers.familiarity is not None)]
-    # The prefix keeps a class called "label" or "file" apart from those columns.
-    scores = (f"prob_{name}" for name in class_names)
-    yield csv_text([("row" if names is None else "file", "label", "confidence", *added, *scores)])
-    labels = probabilities.argmax(axis=1) if answers is None else answers.labels
-    actions = None if answers is None else answers.actions
-    in_sets = [_in_a_set(name) for name in class_names]
-    for start in range(0, len(labels), _ROWS_AT_ONCE):
-        rows = []
-        for row in range(start, min(start + _ROWS_AT_ONCE, len(labels))):
-            figures = [float(f"{probability:.7g}") for probability in probabilities[row].tolist()]
-            # The threshold meets the figure as it is written, so the file agrees with itself.
-            confidence = figures[labels[row]]
-            label = None if confidence < abstain_below else class_names[labels[row]]
-            cells: list[object] = [row if names is None else names[row], label, confidence]
-            if answers is not None and actions is not None:
-                members = answers.sets[row].nonzero()[0].tolist()
-                cells += [actions[row], "|".join(in_sets[number] for number in members)]
-                if answers.familiarity is not None:
-                    cells.append(float(f"{answers.familiarity[row]:.5g}"))
-            rows.append([*cells, *figures])
-        yield csv_text(rows)
-
-
-def _in_a_set(name: str) -> str:
-    """Quoted where it must be, so that a set is itself a line of CSV with bars for commas."""
-    return '"' + name.replace('"', '""') + '"' if re.search(r'^"|^$|[|\r\n]', name) else name
 
 
 def is_unedited(path: Path, decision: Decision | None = None) -> bool:
@@ -94,8 +56,3 @@ def _written_again(
 
 def tally(answers: Answers) -> str:
     return actions_text(collections.Counter(answers.actions), answers.familiarity is not None)
-
-
-def actions_text(counts: collections.Counter[str], of_images: bool) -> str:
-    text = f"Of {counts.total():,}: {counts['accept']:,} accepted, {counts['review']:,} for review"
-    return text + (f", {counts['unfamiliar']:,} unfamiliar." if of_images else ".")

@@ -1,22 +1,16 @@
-"""Per-class figures, and CSV text that is safe to open in a spreadsheet."""
+"""Per-class figures, and their table."""
 
-import csv
-import re
-import types
-from collections.abc import Iterable, Sequence
-from numbers import Number
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from omada_jax.evaluation.declared import names_of_classes
 from omada_jax.evaluation.outcomes import Outcomes, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
+from omada_jax.storage.csv_text import csv_text
 
 __all__ = ["ClassRow", "class_rows", "classes_csv", "csv_text", "names_of_classes"]
-
-_FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?([eE][-+]?\d+)?")
 
 
 class ClassRow(NamedTuple):
@@ -29,16 +23,6 @@ class ClassRow(NamedTuple):
     gap: float | None
     precision: float | None
     confused_with: str | None
-
-
-def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    lines: list[str] = []
-    # The writer quotes only the line breaks of its own terminator, so let it end in both.
-    sink: Any = types.SimpleNamespace(write=lambda line: lines.append(line[:-2] + "\n"))
-    csv.writer(sink, lineterminator="\r\n").writerows(map(_cell, row) for row in rows)
-    # A file name that is not valid Unicode must not stop the text from being saved.
-    return "".join(lines).encode("utf-8", "backslashreplace").decode()
 
 
 def classes_csv(test: Predictions, class_names: Sequence[str] | None = None) -> str:
@@ -67,11 +51,3 @@ def class_rows(outcomes: Outcomes, class_names: Sequence[str] | None) -> list[Cl
             ClassRow(name, len(own), accuracy, confidence, accuracy - confidence, precision, rival)
         )
     return rows
-
-
-def _cell(value: object) -> object:
-    if value is None or isinstance(value, (float, Number)):
-        return value
-    text = str(value)
-    risky = _FORMULA_START.match(text) and not _NEGATIVE_NUMBER.fullmatch(text)
-    return f"'{text}" if risky else text

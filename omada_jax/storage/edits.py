@@ -1,5 +1,7 @@
 """Whether a person has edited a table that we wrote, by a checksum in a hidden file beside it."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import itertools
@@ -7,8 +9,10 @@ import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from etils import epath
+if TYPE_CHECKING:
+    from etils import epath
 
 _logger = logging.getLogger(__name__)
 

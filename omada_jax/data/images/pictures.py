@@ -1,6 +1,7 @@
 """Image files, read upright and at 8 bits whatever their format."""
 
 import contextlib
+import functools
 import itertools
 import os
 import stat
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
@@ -24,22 +24,33 @@ _DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".jp2", ".pgm", ".pnm")
 _INTEGERS, _FLOATS = 1, 2
 _FULL = Depth()
 _GREY_MODES = ("1", "L", "I", "F")
-_TOO_LARGE = (
-    f"it has more than the limit of {MAX_FILE_PIXELS:,} pixels, or {MAX_JPEG_PIXELS:,} for a JPEG "
-    "that is not progressive; shrink it"
-)
 _NOT_AN_IMAGE = "it is not an image in a known format, such as PNG or JPEG"
 _SUBFILE_TYPE, _IS_REDUCED = 254, 1
 
-pillow_heif.register_heif_opener(thumbnails=False)
+# A file's path, or an open file, such as an upload.
+ImageSource = str | Path | BinaryIO
+
+with contextlib.suppress(ImportError):  # A bundle's predict.py may run without it.
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(thumbnails=False)
 
 
 class UnreadableImage(UserError):
     """A file that is not a whole image of a known format and an allowed size."""
 
-    def __init__(self, path: str | Path, reason: str) -> None:
+    def __init__(self, path: ImageSource, reason: str) -> None:
         super().__init__(f"Cannot read {path}: {reason}.\nReplace the file or remove it.")
         self.reason = reason
+
+
+class OversizedImage(UnreadableImage):
+    def __init__(self, path: ImageSource, most_pixels: int = MAX_FILE_PIXELS) -> None:
+        super().__init__(
+            path,
+            f"it has more than the limit of {most_pixels:,} pixels, or {MAX_JPEG_PIXELS:,} for a "
+            "JPEG that is not progressive; shrink it",
+        )
 
 
 def measure(path: str | Path) -> tuple[int, int, int]:
@@ -93,10 +104,12 @@ def depth_of(found: np.ndarray, array_peaks: list[float]) -> Depth:
     )
 
 
-def decode(path: str | Path, needed_side: int, depth: Depth = _FULL) -> Image.Image:
+def decode(
+    path: ImageSource, needed_side: int, depth: Depth = _FULL, most_pixels: int = MAX_FILE_PIXELS
+) -> Image.Image:
     """A file's first frame, as L, LA, RGB or RGBA. A JPEG may shrink towards `needed_side`."""
-    with _opened(path) as picture:
-        if picture.width * picture.height > MAX_FILE_PIXELS:
+    with _opened(path, most_pixels) as picture:
+        if picture.width * picture.height > most_pixels:
             needed_side = max(1, min(needed_side, min(picture.size) // 4))
         picture.draft(None, (needed_side, needed_side))
         if depth.white != _FULL.white and _is_deep_colour(picture):
@@ -116,32 +129,45 @@ def decode(path: str | Path, needed_side: int, depth: Depth = _FULL) -> Image.Im
 
 
 @contextlib.contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
+def _opened(path: ImageSource, most_pixels: int = MAX_FILE_PIXELS) -> Iterator[Image.Image]:
     # Given a name, Pillow maps a plain TIFF into memory, and scrambles it if it is rotated.
     with opened_file(path) as file:
         is_jpeg = file.read(3) == b"\xff\xd8\xff"
         file.seek(0)
         # `Image.open` would refuse a large JPEG, and take a phone's depth map for a second frame.
-        picture = JpegImageFile(file) if is_jpeg else Image.open(file, formats=_FORMATS)
+        picture = JpegImageFile(file) if is_jpeg else Image.open(file, formats=_known_formats())
         shrinks = is_jpeg and not picture.info.get("progressive")
-        if picture.width * picture.height > (MAX_JPEG_PIXELS if shrinks else MAX_FILE_PIXELS):
-            raise Image.DecompressionBombError
+        if picture.width * picture.height > (MAX_JPEG_PIXELS if shrinks else most_pixels):
+            raise OversizedImage(path, most_pixels)
         yield picture
 
 
+@functools.cache
+def _known_formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
 @contextlib.contextmanager
-def opened_file(path: str | Path) -> Iterator[BinaryIO]:
+def opened_file(path: ImageSource) -> Iterator[BinaryIO]:
     """Any failure in the block becomes an `UnreadableImage`."""
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a pipe would wait for ever.
-            raise ValueError("it is not an ordinary file")
-        with open(path, "rb") as file:
+        with contextlib.ExitStack() as opened:
+            if isinstance(path, str | os.PathLike):
+                if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a pipe would wait for ever.
+                    raise ValueError("it is not an ordinary file")
+                file: BinaryIO = opened.enter_context(open(path, "rb"))
+            else:
+                file = path
+            is_empty = not file.seek(0, os.SEEK_END)
+            file.seek(0)
             yield file
+    except UnreadableImage:
+        raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise UnreadableImage(path, _TOO_LARGE) from error
+        raise OversizedImage(path) from error
     except UnidentifiedImageError as error:
-        reason = _NOT_AN_IMAGE if os.path.getsize(path) else "it is empty"
-        raise UnreadableImage(path, reason) from error
+        raise UnreadableImage(path, "it is empty" if is_empty else _NOT_AN_IMAGE) from error
     except SyntaxError as error:  # Pillow's word for a damaged header.
         raise UnreadableImage(path, f"it is damaged ({error})") from error
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
@@ -173,7 +199,7 @@ def _is_deep_colour(picture: Image.Image) -> bool:
     return any(mode.startswith(("RGB;16", "RGBA;16")) for mode in _raw_modes(picture))
 
 
-def _deep_colour(path: str | Path) -> np.ndarray:
+def _deep_colour(path: ImageSource) -> np.ndarray:
     """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low."""
     halves = []
     for swaps in (False, True):

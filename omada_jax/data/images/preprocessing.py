@@ -2,19 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageOps
 
-from omada_jax.data import cache
-from omada_jax.data.images import pictures
-from omada_jax.data.images.arrays import as_images
+from omada_jax._moved import former_names
 from omada_jax.data.images.depth import Depth
-from omada_jax.data.images.lazy import LazyImages, Pixels, pixel_hash
+from omada_jax.data.images.pictures import ImageSource, decode
+from omada_jax.data.limits import MAX_FILE_PIXELS
 from omada_jax.errors import UserError, unknown_choice
 
+__getattr__ = former_names(
+    __name__, {name: f"data.images.conforming:{name}" for name in ("conform", "conform_lazily")}
+)
 RESIZE_MODES = ("crop", "pad", "stretch")
 # Pillow widens these filters when it shrinks an image, so nothing aliases.
 FILTERS = {each.name.lower(): each for each in Image.Resampling}
@@ -75,50 +76,16 @@ def parse_colour(text: str) -> tuple[int, int, int]:
     return red, green, blue
 
 
-def read_image(path: str | Path, preprocessing: Preprocessing) -> np.ndarray:
+def read_image(
+    path: ImageSource, preprocessing: Preprocessing, most_pixels: int = MAX_FILE_PIXELS
+) -> np.ndarray:
     """One file as an upright uint8 HWC array. Raises `UserError` if it cannot be read."""
     # A JPEG decodes faster at a reduced scale; at four times the target, little differs.
     needed = 4 * max(preprocessing.height, preprocessing.width)
-    return _fit(pictures.decode(path, needed, preprocessing.depth), preprocessing)
+    return framed(decode(path, needed, preprocessing.depth, most_pixels), preprocessing)
 
 
-def conform(
-    images: np.ndarray, preprocessing: Preprocessing, cache_dir: str | Path = ""
-) -> np.ndarray:
-    """A batch of images as uint8 NHWC, each as `read_image` would read it from a PNG file."""
-    images = as_images({"images": images}, preprocessing.depth.white)["images"]
-    if images.shape[1:] == preprocessing.shape:
-        return images
-    conformed = cache.allocate((len(images), *preprocessing.shape), cache_dir)
-    for row, pixels in enumerate(images):
-        picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        conformed[row] = _fit(picture, preprocessing)
-    return conformed
-
-
-def conform_picture(picture: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
-    """One Pillow image as an upright uint8 HWC array."""
-    picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith(("I", "F")):  # Converting would clip these to 8 bits.
-        return conform(np.asarray(picture)[None, ..., None], preprocessing)[0]
-    return _fit(picture.convert("RGBA" if picture.has_transparency_data else "RGB"), preprocessing)
-
-
-def conform_lazily(images: Pixels, preprocessing: Preprocessing) -> LazyImages:
-    """As `conform`, but each uint8 image is resized only when it is asked for."""
-    if isinstance(images, LazyImages) and images.image_shape == preprocessing.shape:
-        return images
-    salt = repr((images.shape[1:], preprocessing)).encode()
-    hashes = np.fromiter((pixel_hash(images[row], salt) for row in range(len(images))), np.uint64)
-    return LazyImages(
-        preprocessing.shape,
-        hashes,
-        np.arange(len(images)),
-        lambda row: conform(images[row : row + 1], preprocessing)[0],
-    )
-
-
-def _fit(picture: Image.Image, to: Preprocessing) -> np.ndarray:
+def framed(picture: Image.Image, to: Preprocessing) -> np.ndarray:
     # Flatten before resizing, or hidden colour would bleed into visible pixels.
     if picture.mode in ("LA", "RGBA"):
         backdrop = Image.new("RGBA", picture.size, to.background)

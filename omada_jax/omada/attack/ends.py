@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from omada_jax.data.images.preprocessing import Preprocessing, conform, conform_picture, read_image
+from omada_jax.data.images.conforming import conform, conform_picture
+from omada_jax.data.images.preprocessing import Preprocessing, read_image
 from omada_jax.errors import UserError, unknown_choice
 
 Class = int | str  # Its number or its name.

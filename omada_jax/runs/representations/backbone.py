@@ -15,7 +15,8 @@ from omada_jax.classifier.kernel import MOST_LANDMARKS
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.data.assembly import Framing
 from omada_jax.data.config import BACKBONES_OWN
-from omada_jax.data.images.preprocessing import conform_lazily, parse_colour
+from omada_jax.data.images.conforming import conform_lazily
+from omada_jax.data.images.preprocessing import parse_colour
 from omada_jax.data.limits import MAX_SIDE
 from omada_jax.data.source import SPLITS
 from omada_jax.errors import UserError
