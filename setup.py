@@ -8,7 +8,9 @@ TFDS = [
     "tensorflow; platform_machine != 'x86_64' or sys_platform != 'linux'",
 ]
 EXPORT = ["onnx", "onnxruntime"]
+SERVE = ["fastapi", "onnxruntime", "prometheus-client", "python-multipart", "uvicorn"]
 TESTS = [
+    "abstention",
     "gcp-storage-emulator",
     "ipykernel",
     "ipywidgets",
@@ -73,10 +75,11 @@ setup(
         "tpu": ["jax[tpu]"],
         "tfds": TFDS,
         "export": EXPORT,
+        "serve": SERVE,
         "notebook": ["ipywidgets"],
         "bench": ["torch", "torchmetrics", "transformers"],
-        "test": [*EXPORT, *TESTS],
-        "dev": [*TFDS, *EXPORT, *TESTS, "import-linter", "mypy", "pre-commit", "ruff"],
+        "test": [*EXPORT, *SERVE, *TESTS],
+        "dev": [*TFDS, *EXPORT, *SERVE, *TESTS, "import-linter", "mypy", "pre-commit", "ruff"],
     },
     entry_points={"console_scripts": ["omada = omada_jax.commands:main"]},
 )

@@ -15,6 +15,7 @@ sys.meta_path.insert(0, _moved.FormerPaths())
 
 _MODULE_OF = {
     "Explorer": "omada.attack.explore",
+    "Monitor": "decision.monitor",
     "PathWidget": "reports.widget",
     "UserError": "errors",
     "audit_run": "audit",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:  # Editors and type checkers do not follow `__getattr__`.
     from omada_jax.data import from_arrays as from_arrays
     from omada_jax.decision import calibrate as calibrate
     from omada_jax.decision import load_decision as load_decision
+    from omada_jax.decision.monitor import Monitor as Monitor
     from omada_jax.errors import UserError as UserError
     from omada_jax.evaluation import score as score
     from omada_jax.omada.attack.explore import Explorer as Explorer

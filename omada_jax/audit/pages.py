@@ -1,15 +1,13 @@
 """An audit as a page of pictures, and as a CSV that `data.corrections` reads."""
 
 import functools
-import io
 from collections.abc import Iterator
 from typing import Any
-
-from PIL import Image
 
 from omada_jax.audit.findings import Audit
 from omada_jax.data.sources.corrections import EXCLUDE, KEEP
 from omada_jax.reports.page import render_template
+from omada_jax.reports.pictures import thumbnail
 from omada_jax.reports.tables import csv_text
 
 _SUSPECTS_SHOWN, _GROUPS_SHOWN, _COPIES_SHOWN, _OUTLIERS_SHOWN = 120, 60, 6, 48
@@ -19,11 +17,7 @@ _SIDE = 160
 def audit_page(audit: Audit) -> str:
     @functools.cache
     def picture(file: str) -> bytes:
-        pixels = audit.images[audit.entries[file]["row"]]
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        image.thumbnail((_SIDE, _SIDE))
-        image.save(buffer := io.BytesIO(), "JPEG" if image.width > 64 else "PNG")
-        return buffer.getvalue()
+        return thumbnail(audit.images[audit.entries[file]["row"]], _SIDE)
 
     leaks = audit.leaks
     across = {id(group) for group in leaks}

@@ -23,6 +23,28 @@ _RESIZING = (
     "with `INTER_AREA`: `INTER_CUBIC` and `INTER_LINEAR` do not antialias, and can change answers. "
     "In torchvision or TensorFlow, pass `antialias=True`."
 )
+_SLIM = (
+    "`slim.onnx` takes `images`, and gives `logits` [members, batch, classes] without the "
+    "temperature, `features` and, if the model has a decision, `familiarity`."
+)
+_INT8 = (
+    " Its weights are quantised to 8 bits. Give it one image at a time, because it rounds by the "
+    "range of the whole batch."
+)
+_SCRIPT = (
+    "\n\n`predict.py` goes from image files to actions. It needs Python 3.11 or newer, and no "
+    "other part of omada-jax:\n\n"
+    "    pip install onnxruntime numpy pillow\n"
+    "    python predict.py PHOTOS --out answers.csv"
+)
+_ON_TEST = (
+    "It accepts {answered:.1%} of the test images, and {error:.1%} of those answers are wrong."
+)
+_RESULTS = {
+    "test_scaled": "As exported",
+    "test": "Without the temperature",
+    "test_float32": "In float32, before quantising",
+}
 _STABLEHLO = (
     "## StableHLO\n\nA `.stablehlo` file is a program that JAX runs unchecked, so load one only "
     "from a source that you trust. JAX promises to read it in releases up to six months newer than "
@@ -34,7 +56,7 @@ def model_card(manifest: dict[str, Any]) -> str:
     """Markdown. The user's names stand in code blocks, where they cannot act as markup."""
     sections = ["# Model card", _training(manifest), _images(manifest)]
     if "classifier" in manifest:
-        sections += [_classifier(manifest["classifier"]), _backbone(manifest["classifier"])]
+        sections += [_classifier(manifest), _backbone(manifest["classifier"])]
         sections += [_results(manifest.get("metrics")), _decision(manifest)]
     if "generator" in manifest:
         sections.append(
@@ -49,7 +71,7 @@ def model_card(manifest: dict[str, Any]) -> str:
             "`images` and their `soft_labels`. Fill half of each training batch from it. The "
             "images can resemble the training images."
         )
-    if manifest.keys() & {"classifier", "generator"}:
+    if manifest.keys() & {"classifier", "generator"} and "slim" not in manifest:
         sections.append(_STABLEHLO.format(jax=manifest["versions"]["jax"]))
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -77,7 +99,8 @@ def _images(manifest: dict[str, Any]) -> str:
     )
 
 
-def _classifier(classifier: dict[str, Any]) -> str:
+def _classifier(manifest: dict[str, Any]) -> str:
+    classifier = manifest["classifier"]
     ensemble = classifier["ensemble"]
     if ensemble["passes"]:
         kind = f"MC-dropout over {ensemble['passes']} passes, each with one fixed mask"
@@ -92,12 +115,16 @@ def _classifier(classifier: dict[str, Any]) -> str:
         'model = onnxruntime.InferenceSession("model.onnx")',
         'probabilities, logits = model.run(None, {"images": images})',
     )
+    if "slim" in manifest:
+        usage = _SLIM + _INT8 * manifest["slim"]["int8"]
     if "without_onnx" in classifier:
         usage = "There is no `model.onnx`:\n\n" + _block(classifier["without_onnx"])
+    else:
+        usage += _SCRIPT
     return (
         f"## Classifier\n\n{kind}, on {network}, with {classifier['parameters']:,} trained "
         f"parameters and a temperature of {classifier['temperature']:.3f}. {usage}"
-        "\n\nFor image files, run `omada predict BUNDLE IMAGES --out labels.csv`.\n\n"
+        "\n\nWith omada-jax, run `omada predict BUNDLE IMAGES --out labels.csv`.\n\n"
         "The confidence is calibrated at best for images like the validation images. On other "
         "images it can be high and wrong."
     )
@@ -127,8 +154,9 @@ def _results(metrics: dict[str, Any] | None) -> str:
     if not metrics:
         return ""
     rows = [["", *(metric.label for metric in _METRICS.values())], ["---"] * (1 + len(_METRICS))]
-    for key, title in (("test_scaled", "As exported"), ("test", "Without the temperature")):
-        rows.append([title, *(format(metrics[key][name], m.spec) for name, m in _METRICS.items())])
+    for key in filter(metrics.get, _RESULTS):
+        figures = (format(metrics[key][name], metric.spec) for name, metric in _METRICS.items())
+        rows.append([_RESULTS[key], *figures])
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"## Results on {metrics['test']['n']:,} test images\n\n{table}"
 
@@ -138,12 +166,14 @@ def _decision(manifest: dict[str, Any]) -> str:
         return ""
     lines = [line for text in manifest["promises"] for line in textwrap.wrap(text, 90)]
     title = "Promises"
+    if (test := manifest.get("metrics", {}).get("decision", {}).get("test")) and test["answered"]:
+        lines.append(_ON_TEST.format(**test))
     if verdict := manifest.get("metrics", {}).get("verdict"):
         title, lines = "Verdict", [findings_text(Finding(**finding) for finding in verdict)]
     return (
         f"## {title}\n\n{_block(*lines)}\n\n`omada predict BUNDLE IMAGES --decide` applies "
-        "`decision.json`. Its promises hold for images like the held-out ones. The familiarity "
-        "files hold features or coarse statistics of some training images."
+        "`decision.json`. Its promises hold for images like the held-out ones. For its "
+        "familiarity, the bundle holds features or coarse statistics of some training images."
     )
 
 

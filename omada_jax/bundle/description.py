@@ -1,6 +1,7 @@
 """Networks as JSON and back. A bundle holds no config, so config keys can change freely."""
 
 import dataclasses
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -8,6 +9,7 @@ import flax.linen as nn
 from omada_jax.bundle.stored_model import StoredModel
 from omada_jax.classifier.frozen import SharedBackbone
 from omada_jax.classifier.model import Inputs, Model
+from omada_jax.classifier.trained import Classifier
 from omada_jax.errors import UserError
 from omada_jax.networks import NETWORKS
 from omada_jax.networks.backbones.backbone import Origin, describe_network, network_from
@@ -18,6 +20,14 @@ from omada_jax.omada.generator.networks import Architecture
 # In place of a network's name: the bundle's own program is the network.
 OWN = "own"
 PRETRAINED = "pretrained"
+
+
+def describe_classifier(classifier: Classifier) -> dict[str, Any]:
+    """The `classifier` of a manifest."""
+    if not 0 < (temperature := float(classifier.temperature)) < math.inf:
+        raise UserError(f"The temperature is {temperature}. Give a positive, finite number.")
+    parameters = classifier.model.count_parameters()
+    return describe_model(classifier.model) | {"parameters": parameters, "temperature": temperature}
 
 
 def describe_model(model: Model) -> dict[str, Any]:

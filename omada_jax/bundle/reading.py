@@ -1,4 +1,4 @@
-"""A bundle, opened for use. It imports nothing that its files name, and needs no ONNX package."""
+"""A bundle, opened for use. It imports nothing that its files name. Only a slim one needs ONNX."""
 
 import functools
 import math
@@ -11,7 +11,9 @@ import numpy as np
 from etils import epath
 
 from omada_jax.bundle import description
+from omada_jax.bundle.slim_classifier import SlimClassifier
 from omada_jax.bundle.stored_model import StoredModel
+from omada_jax.classifier.base import BaseClassifier
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.trained import Classifier, ImageFile, Images
 from omada_jax.data import Preprocessing
@@ -35,7 +37,7 @@ class Bundle:
     def __init__(self, path: epath.PathLike):
         self.path = _existing_folder(path)
         self.manifest = bundles.read_manifest(self.path)
-        self._classifier: Classifier | None = None
+        self._classifier: BaseClassifier | None = None
         with bundles.reading_manifest(self.path):
             names = self.manifest["class_names"]
             if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
@@ -56,15 +58,17 @@ class Bundle:
         self._classifier = self._classifier or self.classifier()
         return self._classifier.predict(images)
 
-    def decide(self, images: Images) -> Answers:
+    def decide(self, images: Images, adapt: bool = False) -> Answers:
         """Labels, actions, sets and familiarity, by the bundle's own decision."""
         if not (self._classifier and self._classifier.decision):
             self._classifier = self.classifier(decides=True)
-        return self._classifier.decide(images)
+        return self._classifier.decide(images, adapt)
 
-    def classifier(self, decides: bool = False) -> Classifier:
+    def classifier(self, decides: bool = False) -> BaseClassifier:
         """A damaged decision is left out with a warning, unless the classifier `decides`."""
         part = self._part("classifier", "without --no-classifier")
+        if bundles.SLIM in self.manifest["files"]:
+            return SlimClassifier(self.path, decides)
         arrays = self._arrays(bundles.WEIGHTS)
         with bundles.reading_manifest(self.path):
             is_own, temperature = part["network"] == description.OWN, part["temperature"]
@@ -131,10 +135,10 @@ def load_bundle(path: epath.PathLike) -> Bundle:
     return Bundle(path)
 
 
-def open_classifier(path: epath.PathLike, decides: bool = False) -> Classifier:
+def open_classifier(path: epath.PathLike, decides: bool = False) -> BaseClassifier:
     """The classifier of a run or of a bundle. If it `decides`, an old run gets a decision."""
     folder = _existing_folder(path)
-    if (folder / bundles.MANIFEST).exists() or bundles.is_half_moved(folder):
+    if is_bundle(folder):
         return Bundle(folder).classifier(decides)
     if (folder / "config.json").exists():
         run = Run(folder)
@@ -143,6 +147,11 @@ def open_classifier(path: epath.PathLike, decides: bool = False) -> Classifier:
         f"{folder} is neither a run nor a bundle: it has no config.json and no {bundles.MANIFEST}. "
         "Give the --workdir of `omada train` or the --out of `omada export`."
     )
+
+
+def is_bundle(path: epath.PathLike) -> bool:
+    folder = files.absolute(path)
+    return (folder / bundles.MANIFEST).exists() or bundles.is_half_moved(folder)
 
 
 def _existing_folder(path: epath.PathLike) -> epath.Path:

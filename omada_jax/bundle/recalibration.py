@@ -4,18 +4,15 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from etils import epath
 
 from omada_jax.bundle import writing
 from omada_jax.bundle.reading import open_classifier
-from omada_jax.classifier.descriptors import feature_groups
+from omada_jax.bundle.scoring import unseen_rows
 from omada_jax.data.loading import load_labelled
-from omada_jax.data.quality.checks import pixel_hashes
 from omada_jax.data.quality.shots import groups_of
 from omada_jax.decision import Answers, Decision
 from omada_jax.decision.request import asked_of, make_request
-from omada_jax.errors import UserError
 from omada_jax.evaluation.grouped_rows import count_groups
 from omada_jax.storage import files
 
@@ -40,21 +37,10 @@ def recalibrate(
         asked = {**asked_of(former), **asked}
     request = make_request(names, **asked)
     # Shots are searched for where a new run would: in photos for a backbone.
-    keys = {"find_shots": bool(feature_groups(classifier.model)), **data_keys, "source": source}
+    keys = {"find_shots": classifier.has_backbone, **data_keys, "source": source}
     given = load_labelled(keys, classifier.preprocessing, names)
 
-    hashes = pixel_hashes(given.images)
-    seen = classifier.reference.seen if classifier.reference else np.zeros(0, np.uint64)
-    is_new = ~(np.isin(hashes, seen) | np.isin(given.images.hashes, seen))
-    rows = np.flatnonzero(is_new)[np.sort(np.unique(hashes[is_new], return_index=True)[1])]
-    if not len(rows):
-        raise UserError(f"The model was trained on every image of {source}. Give other images.")
-    if not classifier.reference:
-        _logger.warning("This model does not record its training images. Give none of them here.")
-    if len(rows) < len(given):
-        left_out = f"{len(given) - len(rows):,} of {len(given):,}"
-        _logger.warning("%s images are left out, as training images or as copies.", left_out)
-
+    rows = unseen_rows([(classifier, given)], source)
     soft = None if given.soft_labels is None else given.soft_labels[rows]
     groups = None if (every := groups_of([given])) is None else every[rows]
     is_ungrouped = given.groups is None and count_groups(groups, len(rows)) == len(rows)

@@ -4,7 +4,6 @@ import dataclasses
 import importlib.metadata
 import importlib.util
 import logging
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +12,12 @@ import jax.export
 import numpy as np
 from etils import epath
 
-from omada_jax.bundle import folder, stablehlo
+from omada_jax.bundle import folder, slim_writing, stablehlo, standalone
 from omada_jax.bundle.card import model_card
-from omada_jax.bundle.description import OWN, describe_model
+from omada_jax.bundle.description import OWN, describe_classifier
+from omada_jax.bundle.reading import Bundle, is_bundle
+from omada_jax.bundle.slim_classifier import SlimClassifier
+from omada_jax.classifier.base import BaseClassifier
 from omada_jax.classifier.trained import Classifier
 from omada_jax.decision import stored
 from omada_jax.errors import UserError
@@ -27,37 +29,53 @@ from omada_jax.storage import bundles, files, outputs
 
 _EXTRA = ("onnx", "onnxruntime")
 _METRICS = ("test", "test_scaled", "test_without_copies", "decision", "verdict")
+_CARRIED_OVER = ("training", "metrics")
 _TOLERANCE = 0.02  # Wide enough for a network that computes in bfloat16.
 _logger = logging.getLogger(__name__)
 
 
 def export(
-    source: Run | Classifier | epath.PathLike,
+    source: Run | BaseClassifier | epath.PathLike,
     out: epath.PathLike,
     *,
     classifier: bool = True,
     generator: bool = False,
     omada_set: bool = False,
+    slim: bool = False,
+    int8: bool = False,
+    data: epath.PathLike | None = None,
 ) -> epath.Path:
     """Writes a bundle with the chosen parts, and returns its folder.
 
-    `source` is a run or its folder, or a classifier, such as one that was calibrated anew. `out`
-    is a new or empty folder, or an earlier bundle, which is replaced.
+    `source` is a run, the folder of a run or a bundle, or a classifier, such as one that was
+    calibrated anew. `out` is a new or empty folder, or an earlier bundle, which is replaced. A
+    `slim` bundle has one ONNX graph and no other weights. With `int8` that graph is quantised, and
+    the decision is fitted again on the run's images, which are at `data` if they have moved.
     """
+    if (slim or int8) and (generator or omada_set or not classifier):
+        raise UserError("A slim bundle holds the classifier alone. Export the other parts apart.")
+    if data and not int8:
+        raise UserError("Only --int8 reads the run's images. Leave out --data.")
     if not (classifier or generator or omada_set):
         raise UserError("There is nothing to export. Choose the generator or the OMADA set.")
     check_export(target := files.absolute(out), has_network=classifier or generator)
 
     manifest: dict[str, Any] = {"format": bundles.FORMAT, "format_version": bundles.FORMAT_VERSION}
-    trained = autoencoder = samples = None
-    if isinstance(source, Classifier):
-        if generator or omada_set:
+    trained: BaseClassifier | None
+    run = trained = autoencoder = samples = None
+    if not isinstance(source, BaseClassifier | Run) and is_bundle(source):
+        earlier = Bundle(source)
+        manifest |= {k: v for k, v in earlier.manifest.items() if k in _CARRIED_OVER}
+        source = earlier.classifier(decides=True)
+    if isinstance(source, BaseClassifier):
+        if generator or omada_set or int8:
             raise UserError(
-                "A classifier has no generator or OMADA set. Export those from its run."
+                "A classifier has no generator or OMADA set, and no images to fit an int8 "
+                "model's decision on. Export those from its run."
             )
         trained = source
     else:
-        source = source if isinstance(source, Run) else Run(source)
+        source = run = source if isinstance(source, Run) else Run(source)
         # All parts are read first, so that a missing one stops the export before the slow work.
         autoencoder = source.generator() if generator else None
         samples = source.omada_set() if omada_set else None
@@ -74,9 +92,17 @@ def export(
     }
 
     with outputs.explained(target), folder.staging(target, manifest) as stage:
-        if trained:
+        if isinstance(trained, SlimClassifier):
+            manifest |= slim_writing.copy(trained, stage)
+        elif isinstance(trained, Classifier) and run and int8:
+            manifest |= slim_writing.write_int8(run, trained, stage, data)
+        elif isinstance(trained, Classifier) and slim:
+            manifest |= slim_writing.write(trained, stage)
+        elif isinstance(trained, Classifier):
             manifest["classifier"] = _write_classifier(trained, stage)
             manifest |= _write_decision(trained, stage)
+        if (stage / bundles.ONNX).exists() or (stage / bundles.SLIM).exists():
+            (stage / bundles.SCRIPT).write_bytes(standalone.script().encode())
         if autoencoder:
             manifest["generator"] = _write_generator(autoencoder, stage)
         if samples is not None:
@@ -114,9 +140,7 @@ def _write_classifier(classifier: Classifier, stage: epath.Path) -> dict[str, An
     from omada_jax.bundle.onnx import models, tracing
 
     _logger.info("Exporting the classifier.")
-    description, temperature = describe_model(classifier.model), float(classifier.temperature)
-    if not 0 < temperature < math.inf:
-        raise UserError(f"The temperature is {temperature}. Give a positive, finite number.")
+    description = describe_classifier(classifier)
     _write_arrays(stage / bundles.WEIGHTS, files.flatten(classifier.weights))
     if is_own := description["network"] == OWN:
         images = models.probe_images(classifier.preprocessing.shape)
@@ -135,8 +159,7 @@ def _write_classifier(classifier: Classifier, stage: epath.Path) -> dict[str, An
             partial.unlink()
         _logger.warning("%s The bundle is written without %s.", error, bundles.ONNX)
         description["without_onnx"] = str(error) if is_missing else "Its graph failed a check."
-    parameters = classifier.model.count_parameters()
-    return description | {"parameters": parameters, "temperature": temperature}
+    return description
 
 
 def _write_decision(classifier: Classifier, stage: epath.Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ its own classes, so there they are statistics of the pixels.
 import functools
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,6 +34,26 @@ def describe(model: Model, variables: Any, images: jax.Array, method: str = "fea
         return pixel_statistics(images, jnp)
     network: Any = model.network
     return network.apply(variables, model.normalise(images / 255), model.layers(), method=method)
+
+
+def embedding(model: Model, variables: Any, images: jax.Array) -> jax.Array:
+    """A backbone's features, or what enters another network's last dense layer.
+
+    A network that shows no such layer, as a bundle's own program does not, gives its descriptors.
+    """
+    entering = []
+
+    def watch(call: Any, args: Any, kwargs: Any, context: nn.module.InterceptorContext) -> Any:
+        if isinstance(context.module, nn.Dense) and context.method_name == "__call__":
+            entering.append(args[0])
+        return call(*args, **kwargs)
+
+    if not feature_groups(model):
+        with nn.intercept_methods(watch):
+            model.logits(model.members([variables])[0][0], images)
+    if not entering:
+        return describe(model, variables, images)
+    return jax.lax.collapse(entering[-1][: len(images)], 1).astype(jnp.float32)
 
 
 class Describer:

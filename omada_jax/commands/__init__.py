@@ -31,14 +31,17 @@ _BROKEN_PIPE_STATUS = 141
 
 COMMANDS = {
     "train": "Train on a folder of photos, or run every phase of a config; resumes",
-    "compare": "Train methods × seeds, and say which differences are more than noise",
+    "compare": "Say which differences are more than noise: of methods × seeds, or of two models",
     "check": "Read a data set and report its classes, counts and problems",
     "audit": "List likely wrong labels, near copies and outliers in a run's data",
-    "score": "Measure the calibration of any model's predictions",
+    "score": "Measure accuracy and calibration: of any predictions, or of a model on images",
     "export": "Write a bundle that predicts without the run, with ONNX and StableHLO",
     "predict": "Label image files, from a run or a bundle",
     "calibrate": "Fit a decision that keeps a promise: when to answer, when to ask a person",
     "decide": "Apply a decision to any model's predictions",
+    "serve": "Answer photos over HTTP, from a bundle",
+    "monitor": "Say from spot checks whether a promised error rate still holds",
+    "explain": "Show where a model looked, and the training images most alike",
     "cache": "Show where the cache is and how large, or clear it",
 }
 

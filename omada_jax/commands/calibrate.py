@@ -26,7 +26,6 @@ _PROMISES = (
     "costs",
     "class_error",
 )
-_GROUPS_OF_IMAGES = ("group_folders", "group_pattern", "groups_by_class")
 _logger = logging.getLogger(__name__)
 
 
@@ -47,11 +46,7 @@ def _for_file(options: argparse.Namespace, asked: dict[str, Any]) -> tuple[Decis
             f"{options.source} is a folder. For a run or a bundle, add --data with labelled "
             "images; or else name a file, such as a run's predictions/validation.npz."
         )
-    if any(getattr(options, key) for key in _GROUPS_OF_IMAGES):
-        raise UserError(
-            "Groups by folder, pattern or class are for images, which --data names. For a file of "
-            "predictions, use --group-column."
-        )
+    file_flags.refuse_groups_of_images(options)
     if options.out:
         inputs = [options.source, options.costs]
         outputs.check_output(options.out, _is_decision, options.force, inputs)
@@ -75,10 +70,7 @@ def _for_images(options: argparse.Namespace, asked: dict[str, Any]) -> tuple[Dec
         raise UserError("With --data, give --out a folder for the new bundle.")
     from omada_jax.bundle.recalibration import recalibrate  # Loads JAX.
 
-    keys = {
-        key: getattr(options, key) for key in ("label_column", "group_column", *_GROUPS_OF_IMAGES)
-    }
-    keys |= {"find_shots": False} if options.no_shots else {}
+    keys = file_flags.data_keys(options)
     return recalibrate(options.source, options.data, options.out, asked, keys)
 
 
@@ -119,13 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--calibrator", choices=("auto", *CALIBRATORS), help="default: by cross-validation")
     file_flags.add_file_flags(parser)
     file_flags.add_force_flag(parser)
-    add = parser.add_argument_group(
-        "groups of images that show one object, with --data"
-    ).add_argument
-    add("--group-folders", metavar="LAYOUT", help="class/group or group/class")
-    add("--group-pattern", metavar="PATTERN", help="in file names, such as '{group}_*'")
-    add("--groups-by-class", action="store_true", help="a name means another object in each class")
-    add("--no-shots", action="store_true", help="do not search the images for shots of one object")
+    file_flags.add_group_flags(parser)
     add = parser.add_argument_group("promises").add_argument
     add("--target-error", type=float, metavar="RATE", help="of accepted answers, at most")
     add(

@@ -7,15 +7,19 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 
-from omada_jax.commands import config_flags
+from omada_jax.commands import compare_models, config_flags
 from omada_jax.errors import UserError
 
 
 def main(argv: Sequence[str]) -> int:
+    names_data = any(word.partition("=")[0] == "--data" for word in argv)
+    if names_data or (argv and not argv[0].startswith("-")):
+        return compare_models.main(argv)
     parser = argparse.ArgumentParser(
         prog="omada compare",
         description="Trains the runs that are missing, then writes tables and comparison.html. "
         "Run it again to resume, or on more machines that share the folder to go faster.",
+        epilog="For two finished models: omada compare MODEL MODEL --data SOURCE --help",
         allow_abbrev=False,
     )
     config_flags.add_config_flag(parser, required=False)

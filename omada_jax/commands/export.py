@@ -20,6 +20,9 @@ def main(argv: Sequence[str]) -> int:
         classifier=not options.no_classifier,
         generator=options.generator,
         omada_set=options.omada_set,
+        slim=options.slim,
+        int8=options.int8,
+        data=options.data,
     )
     logger.info("Wrote %s", out)
     for name in bundle.load_bundle(out).manifest["files"]:
@@ -34,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         "class names and a model card, with ONNX and StableHLO programs for any batch size.",
     )
     add = parser.add_argument
-    add("run", metavar="DIR", help="the folder of a run")
+    add("run", metavar="DIR", help="the folder of a run, or a bundle to export again")
     add(
         "--out",
         required=True,
@@ -44,4 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--generator", action="store_true", help="add the encoder, decoder and latent classifier")
     add("--omada-set", action="store_true", help="add the OMADA set, as plain arrays")
     add("--no-classifier", action="store_true", help="leave the classifier out")
+    add("--slim", action="store_true", help="for deployment: one ONNX graph, and no other weights")
+    add("--int8", action="store_true", help="quantise a slim bundle, and fit its decision again")
+    add("--data", metavar="SOURCE", help="for --int8: where the run's images are, if they moved")
     return parser

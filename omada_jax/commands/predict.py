@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from omada_jax.commands import file_flags
+from omada_jax.decision.rule import check_spot_share
 from omada_jax.errors import UserError
 from omada_jax.storage import outputs, resumable
 
@@ -24,15 +25,17 @@ def main(argv: Sequence[str]) -> int:
         )
     if options.decide and options.abstain_below:
         raise UserError("--decide has a threshold of its own. Leave out --abstain-below.")
+    check_spot_share(options.spot_check)
+    if not options.decide and (options.adapt or options.spot_check or options.strangers):
+        raise UserError("--adapt, --spot-check and --strangers act on the decision. Add --decide.")
     # These load JAX, which --help does not need.
-    from omada_jax.bundle import open_classifier
+    from omada_jax.bundle import open_classifier, strangers
     from omada_jax.bundle.streaming import stream_labels
     from omada_jax.data import list_images
-    from omada_jax.reports.answers import actions_text, is_unedited
+    from omada_jax.reports.answers import is_unedited, shares_text
 
     classifier = open_classifier(options.model, options.decide)
     classifier.share_features()
-    decision = classifier.require_decision() if options.decide else None
 
     def check_output() -> None:
         if options.out:
@@ -41,24 +44,30 @@ def main(argv: Sequence[str]) -> int:
             )
 
     check_output()
+    if options.strangers:
+        strangers.check(classifier, options.strangers, options.force, options.out)
     paths = list(dict.fromkeys(path for given in options.images for path in list_images(given)))
     with _destination(options.out) as add:
-        totals = stream_labels(classifier, paths, add, options.abstain_below, options.decide)
+        how = (options.abstain_below, options.decide, options.adapt, options.spot_check)
+        totals, readable, adaptation = stream_labels(classifier, paths, add, *how)
         check_output()  # Someone may have begun to edit the earlier table in the meantime.
     if not totals.rows:
         raise UserError("No image could be read. Give image files, such as PNG or JPEG.")
 
     if options.out:
         logger.info("Wrote %s, with %d of %d images.", options.out, totals.rows, len(paths))
-    if decision:
-        shift = decision.shift(totals.confidence, totals.familiarity or None)
-        for warning in filter(None, [*decision.warnings, shift]):
+    if adaptation:
+        for warning in totals.warnings(adaptation.decision):
             logger.warning("%s", warning)
-        if classifier.reference is None:
+        if not totals.familiarity:
             logger.warning(
                 "This model cannot tell unfamiliar images. Use `omada calibrate --data`."
             )
-        logger.info("%s", actions_text(totals.actions, bool(totals.familiarity)))
+        if adaptation.shares is not None:
+            logger.info("%s", shares_text(classifier.class_names, totals.rows, *adaptation[1:]))
+        logger.info("%s", totals.text())
+    if options.strangers:
+        logger.info("%s", strangers.write(classifier, readable, totals, options.strangers))
     if options.abstain_below:
         logger.info("Abstained on %d of %d.", totals.abstained, totals.rows)
     if totals.rows < len(paths) and not options.skip_unreadable:
@@ -94,5 +103,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--skip-unreadable", action="store_true", help="succeed even if some files cannot be read")
     add("--decide", action="store_true", help="add action, set and familiarity, by its decision")
+    file_flags.add_batch_flags(parser)
+    add(
+        "--strangers",
+        type=Path,
+        metavar="PAGE.html",
+        help="show the least familiar images in groups, with a CSV beside it to name them in",
+    )
     file_flags.add_force_flag(parser)
     return parser

@@ -1,6 +1,7 @@
 """`omada score`: the metrics and the report for any model's predictions."""
 
 import argparse
+import functools
 import json
 import logging
 import textwrap
@@ -8,10 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omada_jax.commands import file_flags
+from omada_jax.errors import UserError
 from omada_jax.evaluation.readers.files import PredictionFile, read_predictions
 from omada_jax.evaluation.summary import BOOTSTRAP_LIMIT, RESAMPLES, flattened, summarise
 from omada_jax.reports import ReportInputs, render_report
 from omada_jax.reports.inputs import check_target_error
+from omada_jax.reports.pictures import is_page
 from omada_jax.reports.verdict.verdict_text import verdict_text
 from omada_jax.storage import outputs
 
@@ -34,7 +37,52 @@ def main(argv: Sequence[str]) -> int:
     check_target_error(options.target_error)
     if options.report:
         sources = [options.file, options.validation, options.ood]
-        outputs.check_output(options.report, _is_report, options.force, sources)
+        is_report = functools.partial(is_page, kind="Calibration report")
+        outputs.check_output(options.report, is_report, options.force, sources)
+    inputs = _of_model(options) if options.data else _of_files(options)
+    for warning in inputs.metrics["warnings"]:
+        logger.warning("%s", warning)
+    if options.bootstrap is None and not inputs.metrics["intervals"]:
+        logger.info("Intervals take minutes at this size. Add --bootstrap %d for them.", RESAMPLES)
+    as_json = json.dumps(flattened(dict(inputs.metrics)), indent=2)
+    print(as_json if options.json else verdict_text(inputs))
+    if options.report:
+        outputs.write_text(options.report, render_report(inputs))
+        logger.info("Wrote %s", options.report)
+    return 0
+
+
+def _of_model(options: argparse.Namespace) -> ReportInputs:
+    if options.validation or options.ood or options.kind:
+        raise UserError(
+            "With --data, the model is measured with its own temperature and decision. Leave out "
+            "--validation, --ood and --kind, which are for files of predictions."
+        )
+    from omada_jax.bundle.scoring import score_models  # Loads JAX.
+
+    (scored,) = score_models([options.file], options.data, file_flags.data_keys(options))
+    summary = summarise(
+        scored.predictions, None, None, options.bins, options.bootstrap, options.seed
+    )
+    return ReportInputs(
+        title=f"{options.file} on {options.data}",
+        metrics=summary | ({"decision": scored.decision} if scored.decision else {}),
+        test=scored.predictions,
+        class_names=scored.class_names,
+        test_images=scored.images,
+        test_names=scored.files,
+        target_error=options.target_error,
+        bins=options.bins,
+    )
+
+
+def _of_files(options: argparse.Namespace) -> ReportInputs:
+    if options.file.is_dir():
+        raise UserError(
+            f"{options.file} is a folder. For a run or a bundle, add --data with labelled images; "
+            "or else name a file, such as a run's predictions/test.npz."
+        )
+    file_flags.refuse_groups_of_images(options)
     test = _read(options.file, options)
     validation = ood = None
     if options.validation:
@@ -50,12 +98,7 @@ def main(argv: Sequence[str]) -> int:
             "The validation file is the test file, so the scaled figures are too good. "
             "Fit the temperature on other data."
         )
-    for warning in summary["warnings"]:
-        logger.warning("%s", warning)
-    if options.bootstrap is None and not summary["intervals"]:
-        logger.info("Intervals take minutes at this size. Add --bootstrap %d for them.", RESAMPLES)
-
-    inputs = ReportInputs(
+    return ReportInputs(
         title=options.file.name,
         metrics=summary,
         test=test.predictions,
@@ -71,11 +114,6 @@ def main(argv: Sequence[str]) -> int:
         target_error=options.target_error,
         bins=options.bins,
     )
-    print(json.dumps(flattened(summary), indent=2) if options.json else verdict_text(inputs))
-    if options.report:
-        outputs.write_text(options.report, render_report(inputs))
-        logger.info("Wrote %s", options.report)
-    return 0
 
 
 def _read(
@@ -95,11 +133,6 @@ def _read(
     )
 
 
-def _is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b'<p class="kind">Calibration report</p>' in file.read(1 << 16)
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="omada score",
@@ -108,7 +141,8 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="test predictions: an .npz or a CSV")
+    add("file", type=Path, metavar="FILE", help="predictions in an .npz or a CSV; or a model")
+    add("--data", metavar="SOURCE", help="labelled images, if FILE is a run or a bundle")
     add("--validation", type=Path, metavar="FILE", help="predictions to fit a temperature on")
     add(
         "--ood", type=Path, metavar="FILE", help="out-of-distribution predictions; no labels needed"
@@ -132,5 +166,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--seed", type=int, default=0, metavar="N", help="seed of the resampling (default: 0)")
     file_flags.add_file_flags(parser)
+    file_flags.add_group_flags(parser)
     file_flags.add_force_flag(parser)
     return parser

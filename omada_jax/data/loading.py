@@ -125,8 +125,8 @@ def load_labelled(
     for label in np.unique(labels[numbers[labels] < 0])[:1]:
         unknown = unknown_choice(f"class in {source.name},", source.class_names[label], class_names)
         raise UserError(
-            f"{unknown}\nCalibrating cannot teach a model a new class. To add it, put these images "
-            "with the earlier ones and train again: `omada train FOLDER`. To calibrate without it, "
+            f"{unknown}\nOnly training can teach a model a new class. To add it, put these images "
+            "with the earlier ones and train again: `omada train FOLDER`. To go on without it, "
             "leave its images out."
         )
     parts = [pixels(p.images, to, settings.cache_dir, lazy=True) for p in source.parts.values()]
@@ -135,7 +135,8 @@ def load_labelled(
         soft = np.concatenate(shares) @ (numbers[:, None] == np.arange(len(class_names)))
     named = [part.groups for part in source.parts.values() if part.groups is not None]
     groups = np.concatenate(named) if named else None
-    split = Split(LazyImages.joined(parts), numbers[labels], soft_labels=soft, groups=groups)
+    names = [name for part in source.parts for name in source.names(part)]
+    split = Split(LazyImages.joined(parts), numbers[labels], names, soft, groups=groups)
     if not settings.find_shots:
         return split
     return dataclasses.replace(split, shots=shots.in_splits([split], settings.cache_dir))

@@ -1,12 +1,15 @@
 """The CSV of `omada predict` and `omada decide`."""
 
+import array
 import collections
+import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from omada_jax.decision.rule import CHECK, Answers
+from omada_jax.decision.rule import CHECK, Answers, Rule
 from omada_jax.storage.csv_text import csv_text
 
 _ROWS_AT_ONCE = 4096
@@ -53,6 +56,43 @@ def answers_csv(
 def _in_a_set(name: str) -> str:
     """Quoted where it must be, so that a set is itself a line of CSV with bars for commas."""
     return '"' + name.replace('"', '""') + '"' if re.search(r'^"|^$|[|\r\n]', name) else name
+
+
+@dataclasses.dataclass
+class Totals:
+    """All that is kept of the rows. The tests for shift need three numbers of each."""
+
+    rows: int = 0
+    abstained: int = 0
+    actions: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    confidence: array.array = dataclasses.field(default_factory=lambda: array.array("d"))
+    familiarity: array.array = dataclasses.field(default_factory=lambda: array.array("d"))
+    likeliest: array.array = dataclasses.field(default_factory=lambda: array.array("h"))
+
+    def add(self, rows: int, facts: Mapping[str, Any]) -> None:
+        self.rows += rows
+        self.actions.update(facts.get("actions"))
+        for name in ("confidence", "familiarity", "likeliest"):
+            getattr(self, name).extend(facts.get(name, ()))
+
+    def warnings(self, rule: Rule) -> list[str]:
+        shift = rule.shift(self.confidence, self.familiarity or None, likeliest=self.likeliest)
+        return list(filter(None, [*rule.warnings, shift]))
+
+    def text(self) -> str:
+        return actions_text(self.actions, bool(self.familiarity))
+
+
+def facts_of(answers: Answers | None) -> dict[str, Any]:
+    """What `Totals` adds up, as JSON can hold it."""
+    if answers is None:
+        return {}
+    return {
+        "actions": collections.Counter(answers.actions),
+        "confidence": answers.probabilities.max(axis=1).tolist(),
+        "familiarity": [] if answers.familiarity is None else answers.familiarity.tolist(),
+        "likeliest": answers.probabilities.argmax(axis=1).tolist(),
+    }
 
 
 def actions_text(counts: collections.Counter[str], of_images: bool) -> str:

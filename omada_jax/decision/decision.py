@@ -77,7 +77,8 @@ class Decision(Rule):
             adaptation = adapted(self, log_probs)
             used, found = adaptation.decision, adaptation.fields
         probabilities = used.calibrator(log_probs)
-        shift = used.shift(probabilities.max(axis=1), familiarity, called, predictions.groups)
+        top, likeliest = probabilities.max(axis=1), probabilities.argmax(axis=1)
+        shift = used.shift(top, familiarity, called, predictions.groups, likeliest)
         answers = used.on_calibrated(probabilities, familiarity)
         return dataclasses.replace(answers, shift=shift, **found)
 

@@ -1,6 +1,7 @@
-"""Whether a batch as a whole is unlike the held-out rows, by Kolmogorov and Smirnov's test."""
+"""Whether a batch is unlike the held-out rows: as a whole, or in its least familiar images."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,12 @@ _LEAST_GAP = 0.05
 _FEWEST_ROWS = 10
 # Rounding differs between runtimes, and must not part values that were equal.
 _ROUNDING = 1e-5
+# The low tails that are counted, as shares of the held-out images, and the level of each test.
+_TAILS, _TAIL_LEVEL = (0.02, 0.05, 0.1), 0.005
+# The same for the images of one answer. The answers share this level.
+_ANSWERS_TAILS, _ANSWERS_LEVEL = (0.05, 0.2), 0.015
+# A surplus must be this share of the batch, and this many images.
+_LEAST_SURPLUS, _FEWEST_STRANGERS = 0.02, 3
 
 
 class Usual(NamedTuple):
@@ -32,7 +39,7 @@ class Usual(NamedTuple):
         return cls(np.sort(values)[places].round(8).tolist(), rows)
 
     def movement(self, values: np.ndarray, groups: np.ndarray | None = None) -> int:
-        """-1 if `values` lie lower than chance explains, 1 if higher, and 0 otherwise."""
+        """By Kolmogorov and Smirnov's test: -1 if `values` lie lower, 1 if higher, or else 0."""
         rows = len(values) * independent_share(groups)
         if min(self.rows, rows) < _FEWEST_ROWS:
             return 0
@@ -43,6 +50,50 @@ class Usual(NamedTuple):
             if (np.arange(1, len(low) + 1) / len(low) - below).max() > max(by_chance, _LEAST_GAP):
                 return direction
         return 0
+
+    def surplus(self, values: np.ndarray, tail: float, level: float, worth: float) -> float:
+        """How many more `values` lie in that low tail than usual, or 0 if chance explains them.
+
+        Each value is `worth` that share of an independent one.
+        """
+        if not (place := int(tail * len(self.quantiles))):
+            return 0
+        low = np.count_nonzero(values < self.quantiles[place - 1] * (1 - _ROUNDING))
+        rank = math.ceil((place - 0.5) * self.rows / len(self.quantiles))
+        chance = _chance_of_at_least(int(low * worth), int(len(values) * worth), rank, self.rows)
+        return low - len(values) * rank / (self.rows + 1) if chance < level else 0
+
+
+def _chance_of_at_least(low: int, drawn: int, rank: int, earlier: int) -> float:
+    """That so many new values fall below that rank among earlier ones: the beta-binomial law."""
+    k, above = np.arange(drawn), earlier + 1 - rank
+    steps = np.log((drawn - k) * (k + rank)) - np.log((k + 1) * (drawn - k - 1 + above))
+    logs = np.append(0, steps.cumsum())
+    chances = np.exp(logs - logs.max())
+    return float(chances[low:].sum() / chances.sum())
+
+
+def strangers_warning(
+    what: str,
+    familiarity: np.ndarray,
+    usual: Usual,
+    answers: np.ndarray | None,
+    usual_by_answer: Sequence[Usual],
+    groups: np.ndarray | None = None,
+) -> str | None:
+    """A new class is mostly taken for one or two known ones, so each answer is tested too."""
+    worth = independent_share(groups)
+    found = [usual.surplus(familiarity, tail, _TAIL_LEVEL, worth) for tail in _TAILS]
+    for number, own in enumerate(() if answers is None else usual_by_answer):
+        values, level = familiarity[answers == number], _ANSWERS_LEVEL / len(usual_by_answer)
+        found += [own.surplus(values, tail, level, worth) for tail in _ANSWERS_TAILS]
+    if max(found) < max(_FEWEST_STRANGERS, _LEAST_SURPLUS * len(familiarity)):
+        return None
+    return (
+        f"Distribution shift: {what} hold about {max(found):,.0f} more of low familiarity than "
+        "usual. Those may show a new class, for which no promise holds. "
+        "`omada predict --decide --strangers PAGE.html` puts them in groups for you to name."
+    )
 
 
 def shift_warning(

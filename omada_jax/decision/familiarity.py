@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from omada_jax.decision import bounds
+from omada_jax.decision.top_logit import TopLogit
 from omada_jax.errors import UserError
 
 FILE = "familiarity.npz"
@@ -21,6 +22,7 @@ _TURNED_AWAY, _AT_WORST, _RISK = 0.0125, 0.03, 0.02
 # Added to the variance in each direction of standardised statistics, before they are whitened.
 _SHRINKAGE = 1.0
 _ARRAYS = ("groups", "centre", "whitening", "points", "seen")
+_LOGIT_ARRAYS = [f"logit_{name}" for name in TopLogit._fields]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class Reference:
       seen: The hashes of all the images that trained the model.
       objects: A number from 0 for the object of each point that was just added, or else -1. It
         serves to set the threshold, and is not stored.
+      top_logit: What corrects the distance, for a model with a backbone.
     """
 
     groups: np.ndarray
@@ -42,22 +45,37 @@ class Reference:
     seen: np.ndarray
     parts: int = _PARTS
     objects: np.ndarray | None = None
+    top_logit: TopLogit | None = None
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {name: np.asarray(getattr(self, name)) for name in (*_ARRAYS, "parts")}
+        arrays = {name: np.asarray(getattr(self, name)) for name in (*_ARRAYS, "parts")}
+        return arrays | dict(zip(_LOGIT_ARRAYS, self.top_logit or (), strict=False))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Reference":
         values: dict[str, Any] = {name: arrays[name] for name in _ARRAYS}
+        if _LOGIT_ARRAYS[0] in arrays:
+            values["top_logit"] = TopLogit(*(arrays[name] for name in _LOGIT_ARRAYS))
         return cls(**values, parts=int(arrays["parts"]))
 
-    def score(self, described: np.ndarray) -> np.ndarray:
+    def score(self, described: np.ndarray, logits: np.ndarray | None = None) -> np.ndarray:
+        """Without `logits` [members, images, classes], each image is taken to have a usual one."""
         starts = range(0, len(described), _ROWS_AT_ONCE)
         parts = [self.traced(described[start : start + _ROWS_AT_ONCE], np) for start in starts]
-        return np.concatenate(parts).astype(np.float64)
+        scores = np.concatenate(parts).astype(np.float64)
+        return scores if logits is None else self.corrected(scores, logits)
+
+    def corrected(self, scores: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """From scores by distance alone."""
+        return self.top_logit.applied(scores, logits.mean(axis=0)) if self.top_logit else scores
+
+    def with_top_logit(self, scores: np.ndarray, logits: np.ndarray) -> "Reference":
+        """Fitted on held-out images. Only a backbone's logits fall for what it does not know."""
+        fitted = TopLogit.fitted(scores, logits.mean(axis=0)) if len(self.groups) else None
+        return dataclasses.replace(self, top_logit=fitted)
 
     def traced(self, described: Any, xp: Any) -> Any:
-        """As `score`, where `xp` is NumPy or `jax.numpy`."""
+        """As `score` without logits, where `xp` is NumPy or `jax.numpy`."""
         return self._familiarity(self._distances(self._placed(described, xp), xp))
 
     def score_as_new(self, described: np.ndarray, objects: np.ndarray) -> np.ndarray:

@@ -140,7 +140,11 @@ def with_thresholds(
         accept_class_from={},
     )
     probabilities, labels, groups = probabilities[typical], labels[typical], groups[typical]
-    familiarity = None if familiarity is None else familiarity[typical]
+    if familiarity is not None:
+        familiarity, likeliest = familiarity[typical], probabilities.argmax(axis=1)
+        answered = (likeliest == number for number in range(len(request.class_names)))
+        by_class = tuple(Usual.of(familiarity[own], groups[own]) for own in answered)
+        decision = dataclasses.replace(decision, familiar_by_answer=by_class)
 
     def before_threshold() -> Answers:
         open_to_all = dataclasses.replace(decision, accept_from=0.0)

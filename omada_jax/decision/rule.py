@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omada_jax.decision.drift import Usual, shift_warning
+from omada_jax.decision.drift import Usual, shift_warning, strangers_warning
 from omada_jax.decision.promises import Promise, absence_warning
 from omada_jax.errors import UserError
 from omada_jax.evaluation.pooling import log_pooled, log_softmax, softmax
@@ -109,6 +109,7 @@ class Rule:
     reference_checksum: str | None = None
     fills_sets: bool = False
     accept_class_from: Mapping[int, float | None] = dataclasses.field(default_factory=dict)
+    familiar_by_answer: tuple[Usual, ...] = ()
 
     def __repr__(self) -> str:
         title = f"Decision: {len(self.class_names)} classes, calibrator {self.calibrator.kind}"
@@ -130,8 +131,12 @@ class Rule:
         familiarity: ArrayLike | None = None,
         called: str = "",
         groups: np.ndarray | None = None,
+        likeliest: ArrayLike | None = None,
     ) -> str | None:
-        """A warning, if rows with these top probabilities are unlike the held-out ones."""
+        """A warning, if these rows are unlike the held-out ones.
+
+        `confidence` is the probability of each row's `likeliest` class.
+        """
         compared = {
             name: (self.usual[name], np.asarray(values))
             for name, values in {"familiar": familiarity, "confident": confidence}.items()
@@ -139,7 +144,12 @@ class Rule:
         }
         called = called or ("these predictions" if familiarity is None else "these images")
         # Images that trained the model score higher, and nobody needs a warning of that.
-        return shift_warning(called, compared, familiarity is None, groups)
+        warning = shift_warning(called, compared, familiarity is None, groups)
+        if warning or "familiar" not in compared:
+            return warning
+        usual, values = compared["familiar"]
+        answers = None if likeliest is None else np.asarray(likeliest)
+        return strangers_warning(called, values, usual, answers, self.familiar_by_answer, groups)
 
     def on_calibrated(self, probabilities: np.ndarray, familiarity: np.ndarray | None) -> Answers:
         rows, classes = np.arange(len(probabilities)), len(self.class_names)

@@ -44,6 +44,8 @@ def rule_as_json(rule: Rule, more: Mapping[str, Any]) -> str:
             "format_version": _VERSION_BY_CLASS,
             "accept_class_from": rule.class_thresholds,
         }
+    if rule.familiar_by_answer:
+        fields["familiar_by_answer"] = [usual._asdict() for usual in rule.familiar_by_answer]
     fields |= more
     lines = (f'  "{key}": {json.dumps(value, allow_nan=False)}' for key, value in fields.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
@@ -107,6 +109,7 @@ def _rule_of(fields: dict[str, Any]) -> Rule:
             n: None if t is None else numbers("accept_class_from", t, ())
             for n, t in by_class.items()
         },
+        tuple(_usual_of(**usual) for usual in fields.get("familiar_by_answer", ())),
     )
 
 

@@ -68,4 +68,6 @@ def _read(
 
 
 def _checksum(reference: Reference) -> str:
-    return hashlib.sha256(reference.points.tobytes()).hexdigest()
+    # So a release that knows no top logit refuses such a reference, and does not misread it.
+    arrays = [reference.points, *(reference.top_logit or ())]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

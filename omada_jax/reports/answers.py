@@ -4,14 +4,16 @@ import collections
 import csv
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from omada_jax.decision import Answers, Decision
 from omada_jax.decision.answer_table import actions_text
 from omada_jax.decision.answer_table import answers_csv as answers_csv
+from omada_jax.reports.terminal import as_text
 from omada_jax.storage import edits
 
 _ROWS_AT_ONCE = 4096
@@ -56,3 +58,15 @@ def _written_again(
 
 def tally(answers: Answers) -> str:
     return actions_text(collections.Counter(answers.actions), answers.familiarity is not None)
+
+
+def shares_text(
+    class_names: Sequence[str], rows: int, shares: Any, intervals: Any, is_adapted: bool
+) -> str:
+    """The estimated mix of classes, the commonest first."""
+    table = [["Class", "Share", "95% interval", "About"]]
+    for k in np.argsort(-shares, kind="stable"):
+        span = " to ".join(f"{end:.1%}" for end in intervals[k])
+        table.append([class_names[k], f"{shares[k]:.1%}", span, f"{shares[k] * rows:,.0f}"])
+    title = "The decision is adapted to" if is_adapted else "These rows have"
+    return f"{title} this mix of classes:\n{as_text(table)}"

@@ -93,6 +93,11 @@ class Decider:
         # A tuned backbone knows its training images better than it will know any other.
         if not self.settings.model.tune_blocks:
             scores[sample] = left_out
+        logits = predictions.logits[:, places]
+        reference = reference.with_top_logit(scores[rows], logits)
+        scores[rows] = reference.corrected(scores[rows], logits)
+        # With the top logit, only images that have a held-out prediction show what is usual.
+        usual = rows if reference.top_logit else np.flatnonzero(~np.isnan(scores))
         used = held_out.calibration_set
         decision = fitting.fit(
             log_probabilities(used),
@@ -100,14 +105,19 @@ class Decider:
             request_of(self.settings, self.dataset.class_names),
             # The rows that corrections add are taken as familiar, which is the cautious guess.
             np.append(scores[rows], np.ones(used.rows - len(rows))),
-            scores[~np.isnan(scores)],
+            scores[usual],
             used.groups,
-            objects[~np.isnan(scores)],
+            objects[usual],
         )
         return decision, reference
 
     def metrics(
-        self, decision: Decision, reference: Reference, test: Predictions, ood: Any
+        self,
+        decision: Decision,
+        reference: Reference,
+        test: Predictions,
+        ood: Any,
+        ood_logits: np.ndarray | None = None,
     ) -> dict[str, Any]:
         """Test images of an object that another split shows would flatter the promises."""
         metrics: dict[str, Any] = {}
@@ -119,12 +129,12 @@ class Decider:
         unseen = test.take(rows)
         if unseen.rows < test.rows:
             metrics["test_without_copies"] = measure(unseen, self.settings.evaluation.bins)
-        scores = reference.score(self.describe(self.dataset.test.images))[rows]
+        scores = reference.score(self.describe(self.dataset.test.images), test.logits)[rows]
         groups = objects[rows]
         answers = decision.answer(unseen.grouped(groups), scores, called="the test images")
         metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows], groups)
         if ood is not None and decision.familiar_from is not None:
-            foreign = reference.score(self.describe(ood)) < decision.familiar_from
+            foreign = reference.score(self.describe(ood), ood_logits) < decision.familiar_from
             metrics["decision"]["ood_unfamiliar"] = float(foreign.mean())
         return metrics
 

@@ -15,6 +15,7 @@ _OPSET, _IR_VERSION = 17, 8
 INLINE_LIMIT = 2_000_000_000
 # Shapes and axes must stay in the graph, where shape inference can read them.
 _ALWAYS_INLINE = 1024
+_WORTH_HALVING = 100_000
 
 # The name of a tensor in the graph, or an array that is known at export.
 Value = str | np.ndarray
@@ -31,8 +32,9 @@ class Port(NamedTuple):
 class Graph:
     """Equal constants and equal nodes are kept once, so passes of MC-dropout share weights."""
 
-    def __init__(self, source: Port):
-        self.source = source
+    def __init__(self, source: Port, compact: bool = False):
+        """If it is `compact`, weights that lose nothing in 16 bits are stored in 16 bits."""
+        self.source, self._compact = source, compact
         self._outputs: list[Port] = []
         self._nodes: dict[str, onnx.NodeProto] = {}
         self._constants: dict[tuple[Any, ...], tuple[str, np.ndarray]] = {}
@@ -72,6 +74,11 @@ class Graph:
 
     def _constant(self, array: np.ndarray) -> str:
         array = np.asarray(array, order="C")
+        if self._compact and array.dtype == np.float32 and array.size > _WORTH_HALVING:
+            with np.errstate(over="ignore"):
+                half = array.astype(np.float16)
+            if np.array_equal(half, array):  # As the points for familiarity are.
+                return self.add("Cast", half, to=element_type(np.float32))
         key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
         return self._constants.setdefault(key, (f"constant_{len(self._constants)}", array))[0]
 

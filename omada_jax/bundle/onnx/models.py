@@ -1,11 +1,13 @@
 """The classifier and the generator as ONNX files. Each is run once, against JAX."""
 
+import functools
 import json
 import logging
 import os
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 from etils import epath
@@ -14,7 +16,8 @@ from omada_jax.bundle.onnx.graph import Graph, Port
 from omada_jax.bundle.onnx.tracing import MissingRule, trace
 from omada_jax.bundle.portable import jax_option
 from omada_jax.bundle.stored_model import StoredModel
-from omada_jax.classifier.descriptors import describe
+from omada_jax.classifier.descriptors import describe, embedding
+from omada_jax.classifier.model import Model
 from omada_jax.classifier.trained import Classifier
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions
@@ -25,26 +28,21 @@ _PROBE_ROWS = 3
 _PROBABILITY_TOLERANCE = 1e-4
 # Relative to the largest output. Rounding stays far below this, and a wrong graph far above.
 _RAW_TOLERANCE = 1e-3
+_FAMILIARITY = Port("familiarity", np.float32, ("batch",))
 _logger = logging.getLogger(__name__)
 
 
 # What JAX compiles here runs on a few rows, so compiling is nearly all of its time.
 @jax_option("jax_disable_most_optimizations", True)
 def write_classifier(classifier: Classifier, path: epath.Path) -> None:
-    model, members = classifier.model, classifier.model.members(classifier.weights)
-
-    def member_logits(member: Any, images: jax.Array) -> jax.Array:
-        return model.logits(member[0], images, member[1])
-
+    model = classifier.model
     if isinstance(model, StoredModel):
         _copy_with_temperature(model.bundle, float(classifier.temperature), path)
     else:
-        _save_graph(classifier, member_logits, path)
+        _save_graph(classifier, path)
 
     images = probe_images(classifier.preprocessing.shape)
-    reference = jax.jit(member_logits)
-    with jax.default_matmul_precision("highest"):
-        expected = np.concatenate([reference(member, images) for member in members])
+    expected = _logits_in_jax(classifier, images)
     found_probabilities, found_logits = _run(path, images)
     _require_close(path, found_logits, expected)
     gap = np.abs(found_probabilities - Predictions(expected).pooled(classifier.temperature)).max()
@@ -52,11 +50,9 @@ def write_classifier(classifier: Classifier, path: epath.Path) -> None:
         _logger.warning("Rounding moves the probabilities of %s by up to %.1g.", path.name, gap)
 
 
-def _save_graph(classifier: Classifier, member_logits: Any, path: epath.Path) -> None:
-    model, classes = classifier.model, len(classifier.class_names)
-    members = model.members(classifier.weights)
-    graph = Graph(Port("images", np.uint8, ("batch", *classifier.preprocessing.shape)))
-    logits = graph.add("Concat", *map(trace(graph, member_logits, members[0]), members), axis=0)
+def _save_graph(classifier: Classifier, path: epath.Path) -> None:
+    model, classes, graph = classifier.model, len(classifier.class_names), _graph_of(classifier)
+    logits = _add_logits(graph, classifier)
     # Pooling in logarithms keeps the small probabilities that a high temperature brings back.
     pooled = graph.add(
         "ReduceLogSumExp", graph.add("LogSoftmax", logits, axis=-1), axes=[0], keepdims=0
@@ -76,22 +72,77 @@ def _save_graph(classifier: Classifier, member_logits: Any, path: epath.Path) ->
 
 @jax_option("jax_disable_most_optimizations", True)
 def write_familiarity(classifier: Classifier, path: epath.Path) -> None:
-    model, reference = classifier.model, classifier.reference
-    assert reference
-
-    def familiarity(variables: Any, images: jax.Array) -> jax.Array:
-        return reference.traced(describe(model, variables, images), jax.numpy)
-
-    graph, weights = (
-        Graph(Port("images", np.uint8, ("batch", *model.inputs.image_shape))),
-        classifier.weights[0],
-    )
-    graph.output(
-        Port("familiarity", np.float32, ("batch",)), trace(graph, familiarity, weights)(weights)
-    )
+    graph = _graph_of(classifier)
+    graph.output(_FAMILIARITY, _add_familiarity(graph, classifier))
     graph.save(path, {})
     images = probe_images(classifier.preprocessing.shape)
-    _require_close(path, _run(path, images)[0], reference.score(classifier.describe(images)))
+    _require_close(path, _run(path, images)[0], _familiarity_in_jax(classifier, images))
+
+
+@jax_option("jax_disable_most_optimizations", True)
+def write_slim(classifier: Classifier, path: epath.Path, compact: bool) -> None:
+    """The logits, the features and the familiarity share the nodes that they have in common."""
+    model, graph, first = classifier.model, _graph_of(classifier, compact), classifier.weights[0]
+    shape = (model.count_members(), "batch", len(classifier.class_names))
+    graph.output(Port("logits", np.float32, shape), logits := _add_logits(graph, classifier))
+    features = trace(graph, functools.partial(embedding, model), first)(first)
+    graph.output(Port("features", np.float32, ("batch", "size")), features)
+    if classifier.reference:
+        graph.output(_FAMILIARITY, _add_familiarity(graph, classifier, logits))
+    graph.save(path, {"class_names": json.dumps(classifier.class_names)})
+
+    images = probe_images(classifier.preprocessing.shape)
+    found, (expected, familiarity) = _run(path, images), classifier.logits_and_familiarity(images)
+    _require_close(path, found[0], expected)
+    if familiarity is not None:
+        _require_close(path, found[2], familiarity)
+
+
+def _graph_of(classifier: Classifier, compact: bool = False) -> Graph:
+    return Graph(Port("images", np.uint8, ("batch", *classifier.preprocessing.shape)), compact)
+
+
+def _member_logits(model: Model, member: Any, images: jax.Array) -> jax.Array:
+    return model.logits(member[0], images, member[1])
+
+
+def _add_logits(graph: Graph, classifier: Classifier) -> str:
+    members = classifier.model.members(classifier.weights)
+    add = trace(graph, functools.partial(_member_logits, classifier.model), members[0])
+    return graph.add("Concat", *map(add, members), axis=0)
+
+
+def _logits_in_jax(classifier: Classifier, images: np.ndarray) -> np.ndarray:
+    model = classifier.model
+    compiled = jax.jit(functools.partial(_member_logits, model))
+    with jax.default_matmul_precision("highest"):
+        return np.concatenate([compiled(own, images) for own in model.members(classifier.weights)])
+
+
+def _add_familiarity(graph: Graph, classifier: Classifier, logits: str = "") -> str:
+    reference, first = classifier.reference, classifier.weights[0]
+    assert reference
+    more = []
+    if reference.top_logit:
+        mean = graph.add(
+            "ReduceMean", logits or _add_logits(graph, classifier), axes=[0], keepdims=0
+        )
+        more = [Port(mean, np.float32, ("batch", len(classifier.class_names)))]
+
+    def familiarity(variables: Any, images: jax.Array, mean_logits: Any = None) -> jax.Array:
+        scores = reference.traced(describe(classifier.model, variables, images), jnp)
+        top = reference.top_logit
+        return top.applied(scores, mean_logits, jnp) if top else scores
+
+    return trace(graph, familiarity, first, more)(first)
+
+
+def _familiarity_in_jax(classifier: Classifier, images: np.ndarray) -> Any:
+    reference = classifier.reference
+    assert reference
+    if reference.top_logit:
+        return classifier.logits_and_familiarity(images)[1]
+    return reference.score(classifier.describe(images))
 
 
 def _copy_with_temperature(bundle: epath.Path, temperature: float, path: epath.Path) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from omada_jax.bundle.onnx.fusing import LAYER_NORM, fused, whole_layer_norms
-from omada_jax.bundle.onnx.graph import Graph
+from omada_jax.bundle.onnx.graph import Graph, Port
 from omada_jax.bundle.onnx.rewrites import rewrite_of
 from omada_jax.bundle.onnx.rules import RULES
 from omada_jax.bundle.onnx.shapes import TRACED_BATCH, Unsupported, has_batch, reshaped, shape_of
@@ -34,19 +34,22 @@ class MissingRule(UserError):
     """An operation that has no ONNX form here."""
 
 
-def trace(graph: Graph, function: Callable[[Any, Any], Any], example: Any) -> Callable[[Any], str]:
+def trace(
+    graph: Graph, function: Callable[..., Any], example: Any, more: Sequence[Port] = ()
+) -> Callable[[Any], str]:
     """Traces `function(constants, batch)` once, on the graph's input and constants like `example`.
 
-    The result adds the function to the graph for the constants given, and names its output.
+    The result adds the function to the graph for the constants given, and names its output. The
+    function also takes the `more` tensors of the graph, whose first axis is the batch.
     """
-    row_shape: Any = graph.source.shape[1:]
-    batch = jax.ShapeDtypeStruct((TRACED_BATCH, *row_shape), graph.source.dtype)
+    ports: list[Any] = [graph.source, *more]
+    batches = [jax.ShapeDtypeStruct((TRACED_BATCH, *port.shape[1:]), port.dtype) for port in ports]
     with portable(), nn.intercept_methods(whole_layer_norms):
         # A new function, or JAX might reuse a trace that was made for this platform.
-        jaxpr = jax.make_jaxpr(lambda *arguments: function(*arguments))(example, batch)
+        jaxpr = jax.make_jaxpr(lambda *arguments: function(*arguments))(example, *batches)
 
     def add(constants: Any) -> str:
-        (result,) = _walk(graph, jaxpr, [*jax.tree.leaves(constants), graph.source.name])
+        (result,) = _walk(graph, jaxpr, [*jax.tree.leaves(constants), *(p.name for p in ports)])
         return result
 
     return add

@@ -53,8 +53,8 @@ class ViT(nn.Module):
 
     @staticmethod
     def activation(x: jax.Array) -> jax.Array:
-        """The exact GELU. `nn.gelu` has it by erfc, which is slower."""
-        return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+        """The exact GELU, in the form that ONNX Runtime fuses. `nn.gelu`, by erfc, is slower."""
+        return 0.5 * x * (1 + jax.lax.erf(x / 2**0.5))
 
     @staticmethod
     def resampling(before: int, after: int) -> np.ndarray:

@@ -91,7 +91,8 @@ def _make(plan: Plan, prepared: Prepared) -> None:
     decider = decisions.Decider(config, plan.model, objects.cautious(dataset), describe, copies)
     decision, reference = decider.fit(held_out)
     reference = dataclasses.replace(reference, seen=np.union1d(reference.seen, plan.seen_before))
-    metrics |= decider.metrics(decision, reference, predictions["test"], ood)
+    ood_logits = None if ood is None else predictions["ood"].logits
+    metrics |= decider.metrics(decision, reference, predictions["test"], ood, ood_logits)
     warnings = [*plan.dataset.warnings, _divergence(trained.history, dataset.num_classes)]
     warnings += [objects.warning(), *metrics["warnings"], metrics["decision"]["shift"]]
     metrics["warnings"] = list(filter(None, warnings))
