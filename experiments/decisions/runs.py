@@ -66,7 +66,8 @@ def turned_away(run: Run, others: list[str]) -> dict[str, Any]:
         "blank": np.stack([np.full(to.shape, colour, np.uint8) for colour in colours]),
         **{Path(other).name: _dataset(other).test.images for other in others},
     }
-    scores = {k: classifier.reference.score(plan.features.of(v)[:, 0, 0]) for k, v in kinds.items()}
+    classifier.share_features()
+    scores = {k: np.asarray(classifier.logits_and_familiarity(v)[1]) for k, v in kinds.items()}
     found = {name: (own < classifier.decision.familiar_from).mean() for name, own in scores.items()}
     logits, warned = run.predictions().logits, []
     for _ in range(400):

@@ -17,8 +17,8 @@ from omada_jax.decision.request import checked_rate
 from omada_jax.errors import UserError
 
 Status = Literal["holds", "broken", "undecided"]
-# The CUSUM is quickest for a rise of the odds of an error by this factor: from 5% to 14%.
-_RISE = 3.1
+# The CUSUM is quickest for a rise of the odds of an error by this factor: from 5% to 12%.
+_RISE = 2.6
 # It spends the first share of the risk evenly, over the checks in which the promise allows this
 # many errors, and the second ever more slowly after that. The likelihood ratio has the rest.
 _EARLY, _LATE, _ERRORS = 0.82, 0.12, 100

@@ -44,7 +44,7 @@ def class_numbers(labels: Sequence[str], class_names: Sequence[str]) -> np.ndarr
     elif not any(name.isdecimal() for name in loose):
         loose |= {str(number): number for number in range(len(class_names))}
     # Our own tables put an apostrophe before a name that a spreadsheet would run as a formula.
-    exact = {f"'{name}": number for name, number in exact.items()} | exact
+    exact, loose = ({f"'{name}": n for name, n in own.items()} | own for own in (exact, loose))
     found = {label: exact.get(label, loose.get(loose_name(label), -1)) for label in set(labels)}
     if twins := {name for name, count in collections.Counter(class_names).items() if count > 1}:
         for label, number in found.items():

@@ -1,0 +1,1 @@
+"""What docs/production.md reports."""
