@@ -64,7 +64,8 @@ def _without(name: str, files: list[Path], folder: Path) -> dict[str, dict[str, 
     for rows in (batch(_STRANGERS) for _ in range(20)):
         low = rows[strangers.low_rows(classifier, scores[rows])]
         purities += [
-            is_new[low[own]].mean() for own in strangers.grouped(features[low], features[rows])[:1]
+            is_new[low[own]].mean()
+            for own in strangers.grouped(features[low], scores[low], features[rows])[:1]
         ]
     unfamiliar = decision.answer(Predictions(logits), scores).unfamiliar
     return {
@@ -76,6 +77,6 @@ def _without(name: str, files: list[Path], folder: Path) -> dict[str, dict[str, 
             "warned": warned(_STRANGERS),
             "falsely warned": warned(0),
             "has a group": len(purities) / 20,
-            "new in the largest group": float(np.mean(purities or [0])),
+            "new in the first group": float(np.mean(purities or [0])),
         },
     }

@@ -41,8 +41,8 @@ def check(classifier: BaseClassifier, page: Path, force: bool, answers: str | No
     outputs.check_output(table, lambda path: edits.is_edited(path) is False, force)
 
 
-def grouped(features: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
-    """The rows of each group, the largest first. `usual` are the features of ordinary images."""
+def grouped(features: np.ndarray, familiarity: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    """The rows of each group, the largest and strangest first. `usual` are ordinary features."""
     if len(features) < _FEWEST:
         return []
     # What all of a set's photos have in common would make any two look alike.
@@ -51,7 +51,8 @@ def grouped(features: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
     distances = np.maximum(1 - units @ units.T, 0)[np.triu_indices(len(units), 1)]
     numbers = hierarchy.fcluster(hierarchy.linkage(distances, "average"), _ALIKE, "distance")
     groups = [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
-    return sorted((rows for rows in groups if len(rows) >= _FEWEST), key=len, reverse=True)
+    groups = [rows for rows in groups if len(rows) >= _FEWEST]
+    return sorted(groups, key=lambda rows: (1 - 1 / familiarity[rows]).sum())
 
 
 def low_rows(classifier: BaseClassifier, familiarity: np.ndarray) -> np.ndarray:
@@ -70,7 +71,7 @@ def write(classifier: BaseClassifier, paths: Sequence[Path], totals: Totals, pag
     if len(rows):
         sample = np.random.default_rng(0).permutation(len(paths))[:_MOST_TO_COMPARE]
         features, usual = (classifier.embed([paths[row] for row in own]) for own in (rows, sample))
-        groups = [rows[own] for own in grouped(features, usual)]
+        groups = [rows[own] for own in grouped(features, familiarity[rows], usual)]
     rest = rows[~np.isin(rows, np.concatenate([[], *groups]))]
     numbered = [*enumerate(groups, 1), *([(None, rest)] if len(rest) else [])]
     taken_for = np.array(classifier.class_names, object)[np.array(totals.likeliest)]
