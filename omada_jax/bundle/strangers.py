@@ -99,4 +99,6 @@ def write(classifier: BaseClassifier, paths: Sequence[Path], totals: Totals, pag
         picture=lambda path: thumbnail(read_image(path, classifier.preprocessing), 160),
     )
     outputs.write_text(page, html)
-    return f"Wrote {page} and {table}: {len(rows):,} images, and {len(groups):,} groups among them."
+    return (
+        f"Wrote {page} and {table}: {len(rows):,} images, and {len(groups):,} clusters among them."
+    )

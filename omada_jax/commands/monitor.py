@@ -95,8 +95,8 @@ def _as_text(entry: dict[str, Any]) -> str:
     text = {
         "holds": "The promise holds: {claim}. {seen}",
         "undecided": "It cannot yet be told whether {claim}. {seen} Go on checking.",
-        "broken": "The promise is broken, that {claim}. {seen} The alarm sounded at check "
-        "{broken_at}, {broken_by}. Label recent images, and calibrate or train again with them.",
+        "broken": "The promise that {claim} is broken. {seen} The alarm sounded at check "
+        "{broken_at} ({broken_by}). Label recent images, and calibrate or train again with them.",
     }[entry["status"]]
     return textwrap.fill(text.format(seen=seen, **entry), 100, subsequent_indent="  ")
 

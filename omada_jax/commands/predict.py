@@ -108,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
         "--strangers",
         type=Path,
         metavar="PAGE.html",
-        help="show the least familiar images in groups, with a CSV beside it to name them in",
+        help="show the least familiar images in clusters, with a CSV beside it to name them in",
     )
     file_flags.add_force_flag(parser)
     return parser

@@ -90,9 +90,9 @@ def strangers_warning(
     if max(found) < max(_FEWEST_STRANGERS, _LEAST_SURPLUS * len(familiarity)):
         return None
     return (
-        f"Distribution shift: {what} hold about {max(found):,.0f} more of low familiarity than "
-        "usual. Those may show a new class, for which no promise holds. "
-        "`omada predict --decide --strangers PAGE.html` puts them in groups for you to name."
+        f"Distribution shift: among {what}, about {max(found):,.0f} more than usual have a low "
+        "familiarity. Those may show a new class, for which no promise holds. "
+        "`omada predict --decide --strangers PAGE.html` puts them in clusters for you to name."
     )
 
 

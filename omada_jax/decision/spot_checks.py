@@ -1,5 +1,6 @@
 """People's verdicts on spot checks, from the tables of `predict`, `decide` and `serve`."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from omada_jax.decision.answer_table import TRUTH
 from omada_jax.decision.rule import CHECK
 from omada_jax.errors import UserError, unknown_choice
-from omada_jax.storage.cells import class_numbers, loose_name, number_in, word_of
+from omada_jax.storage.cells import class_numbers, loose_name, word_of
 from omada_jax.storage.tables import open_table
 
 # Columns that hold the true class, and columns that say whether the answer was right.
@@ -70,22 +71,26 @@ def _rows(path: Path, class_names: Sequence[str]) -> Iterator[tuple[object, Chec
                 f"It has no column `{TRUTH}` for the verdicts. `--spot-check` adds that column, "
                 f"and gives some rows the action `{CHECK}`."
             )
+        repeats: collections.Counter[object] = collections.Counter()
         for line, cells in table.below_header():
             row = dict.fromkeys(titles, "") | dict(zip(titles, map(str.strip, cells), strict=False))
             column = next((title for title in columns if row[title]), None)
-            action, name = row["action"].casefold(), row.get("file") or row.get("row")
+            action, name = (
+                row["action"].casefold(),
+                row.get("file") or f"row {row.get('row', line)}",
+            )
             if action == CHECK:
                 try:
                     answer = _class_of(row["label"], class_names)
                     is_wrong = (
                         _is_wrong(column, row[column], answer, class_names) if column else None
                     )
-                    # A spreadsheet may have rounded the figure.
-                    confidence = round(number_in(row.get("confidence") or "0"), 4)
-                except ValueError as error:
+                except UserError as error:
                     raise UserError(f"Line {line}: {error}") from None
-                key = (name, answer, confidence) if name else (path.resolve(), line)
-                yield key, Check(name or f"line {line}", answer, is_wrong)
+                scores = tuple(cell for title, cell in row.items() if title.startswith("prob"))
+                repeats[name, scores] += 1
+                key = (name, scores, repeats[name, scores]) if scores else (path.resolve(), line)
+                yield key, Check(name, answer, is_wrong)
             elif column and action == "accept":
                 yield None, Check("", -1, None)
 

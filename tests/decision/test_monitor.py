@@ -87,7 +87,7 @@ def test_only_the_drawn_rows_count_and_each_counts_once(table, capsys):
 def test_a_broken_promise_gives_a_status_and_a_chart(table, capsys):
     table(lambda _, number: "right" if number < 1000 else "cat")
     found = monitored(capsys, "--chart=chart.png", status=3)
-    assert found["broken"] and int(found["promises"][0]["broken_by"]) >= 1000
+    assert found["broken"] and int(found["promises"][0]["broken_by"].split()[1]) >= 1000
     assert Image.open("chart.png").width > 1000
 
 

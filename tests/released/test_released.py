@@ -66,12 +66,9 @@ def test_every_key_keeps_its_value_and_every_flag_is_there(release, capsys):
     assert set(surface["api"]) <= set(omada_jax.__all__)
     for name, keys in surface["configs"].items():
         now = json.loads(json.dumps(flatten(omada_jax.load_config(name))))
-        if (
-            release == "0.1.0"
-            and keys["runtime.needs_accelerator"]
-            and METHODS[keys["method"]].sampler
-        ):
-            keys = keys | {"attack.samples_per_path": 1}  # Runs that began with 4 keep it.
+        if keys["runtime.needs_accelerator"] and METHODS[keys["method"]].sampler:
+            # Runs that began with 4 samples, or with paths to boundaries, keep them.
+            keys = keys | {"attack.samples_per_path": 1, "attack.boundary_fraction": 0.0}
         if keys["data.resize"] == "backbone":
             keys = keys | {"data.resize": "stretch"}  # Runs that began with a crop keep it.
         assert {key: now[key] for key in keys} == keys
