@@ -198,7 +198,9 @@ def _papers(_: Data) -> Iterator[Table]:
     yield Table("papers", _short(rows))
 
 
-def _targets(_: Data) -> Iterator[Table]:
+def _targets(data: Data) -> Iterator[Table]:
+    if data.name != "fashion":  # On CIFAR-10 the small generator decodes only blurs.
+        return
     rows = {"`base`": "base"}
     for method, (aim, share) in product(("omada", "omada_se"), _AIMS.items()):
         rows[f"`{method}`, {aim}"] = f"{method}{_PUBLISHED_PATHS}+attack.boundary_fraction={share}"
