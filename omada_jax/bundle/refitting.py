@@ -67,7 +67,7 @@ def refit(
     held_out = corrected_images.as_labelled(held_out, dataset, quantised.logits, cache_dir)
 
     describe = quantised.features if classifier.has_backbone else classifier.describe
-    decider = Decider(settings, classifier.model, cautious, describe, copies)
+    decider = Decider(settings, classifier.model, cautious, describe, copies, dataset)
     decision, reference = decider.fit(held_out)
     reference = reference if seen is None else dataclasses.replace(reference, seen=seen)
     classifier.decision, classifier.reference = decision, reference

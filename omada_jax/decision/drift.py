@@ -73,19 +73,40 @@ def _chance_of_at_least(low: int, drawn: int, rank: int, earlier: int) -> float:
     return float(chances[low:].sum() / chances.sum())
 
 
+class Tails(NamedTuple):
+    """The familiarity of the held-out images: of all, and of those that got each answer."""
+
+    overall: Usual
+    by_answer: Sequence[Usual] = ()
+
+    @classmethod
+    def of(cls, familiarity: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> "Tails":
+        likeliest = probabilities.argmax(axis=1)
+        answered = (likeliest == number for number in range(probabilities.shape[1]))
+        by_answer = [Usual.of(familiarity[own], groups[own]) for own in answered]
+        return cls(Usual.of(familiarity, groups), by_answer)
+
+
 def strangers_warning(
     what: str,
     familiarity: np.ndarray,
-    usual: Usual,
     answers: np.ndarray | None,
-    usual_by_answer: Sequence[Usual],
+    candidates: Sequence[Tails],
     groups: np.ndarray | None = None,
 ) -> str | None:
-    """A new class is mostly taken for one or two known ones, so each answer is tested too."""
-    worth = independent_share(groups)
+    """A new class is mostly taken for one or two known ones, so each answer is tested too.
+
+    The batch is compared with the candidate whose median is nearest its own.
+    """
+    if len(familiarity) < _FEWEST_STRANGERS:
+        return None
+    middle, worth = np.median(familiarity), independent_share(groups)
+    usual, by_answer = min(
+        candidates, key=lambda own: abs(np.median(own.overall.quantiles or [0]) - middle)
+    )
     found = [usual.surplus(familiarity, tail, _TAIL_LEVEL, worth) for tail in _TAILS]
-    for number, own in enumerate(() if answers is None else usual_by_answer):
-        values, level = familiarity[answers == number], _ANSWERS_LEVEL / len(usual_by_answer)
+    for number, own in enumerate(() if answers is None else by_answer):
+        values, level = familiarity[answers == number], _ANSWERS_LEVEL / len(by_answer)
         found += [own.surplus(values, tail, level, worth) for tail in _ANSWERS_TAILS]
     if max(found) < max(_FEWEST_STRANGERS, _LEAST_SURPLUS * len(familiarity)):
         return None

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from omada_jax.decision import bounds, calibrators
 from omada_jax.decision.decision import Answers, Decision
-from omada_jax.decision.drift import Usual
+from omada_jax.decision.drift import Tails, Usual
 from omada_jax.decision.familiarity import familiar_from
 from omada_jax.decision.kept_rows import KeptRows
 from omada_jax.decision.promises import Kind, Promise
@@ -141,10 +141,9 @@ def with_thresholds(
     )
     probabilities, labels, groups = probabilities[typical], labels[typical], groups[typical]
     if familiarity is not None:
-        familiarity, likeliest = familiarity[typical], probabilities.argmax(axis=1)
-        answered = (likeliest == number for number in range(len(request.class_names)))
-        by_class = tuple(Usual.of(familiarity[own], groups[own]) for own in answered)
-        decision = dataclasses.replace(decision, familiar_by_answer=by_class)
+        familiarity = familiarity[typical]
+        tails = (Tails.of(familiarity, probabilities, groups), *decision.tails[1:])
+        decision = dataclasses.replace(decision, tails=tails)
 
     def before_threshold() -> Answers:
         open_to_all = dataclasses.replace(decision, accept_from=0.0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omada_jax.decision.drift import Usual, shift_warning, strangers_warning
+from omada_jax.decision.drift import Tails, Usual, shift_warning, strangers_warning
 from omada_jax.decision.promises import Promise, absence_warning
 from omada_jax.errors import UserError
 from omada_jax.evaluation.pooling import log_pooled, log_softmax, softmax
@@ -109,7 +109,7 @@ class Rule:
     reference_checksum: str | None = None
     fills_sets: bool = False
     accept_class_from: Mapping[int, float | None] = dataclasses.field(default_factory=dict)
-    familiar_by_answer: tuple[Usual, ...] = ()
+    tails: tuple[Tails, ...] = ()
 
     def __repr__(self) -> str:
         title = f"Decision: {len(self.class_names)} classes, calibrator {self.calibrator.kind}"
@@ -149,7 +149,7 @@ class Rule:
             return warning
         usual, values = compared["familiar"]
         answers = None if likeliest is None else np.asarray(likeliest)
-        return strangers_warning(called, values, usual, answers, self.familiar_by_answer, groups)
+        return strangers_warning(called, values, answers, self.tails or [Tails(usual)], groups)
 
     def on_calibrated(self, probabilities: np.ndarray, familiarity: np.ndarray | None) -> Answers:
         rows, classes = np.arange(len(probabilities)), len(self.class_names)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from omada_jax.decision.drift import Usual
+from omada_jax.decision.drift import Tails, Usual
 from omada_jax.decision.promises import Promise
 from omada_jax.decision.rule import Calibrator, Rule
 from omada_jax.errors import UserError
@@ -44,8 +44,10 @@ def rule_as_json(rule: Rule, more: Mapping[str, Any]) -> str:
             "format_version": _VERSION_BY_CLASS,
             "accept_class_from": rule.class_thresholds,
         }
-    if rule.familiar_by_answer:
-        fields["familiar_by_answer"] = [usual._asdict() for usual in rule.familiar_by_answer]
+    if rule.tails:
+        fields["tails"] = [
+            [usual._asdict() for usual in (own.overall, *own.by_answer)] for own in rule.tails
+        ]
     fields |= more
     lines = (f'  "{key}": {json.dumps(value, allow_nan=False)}' for key, value in fields.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
@@ -109,7 +111,10 @@ def _rule_of(fields: dict[str, Any]) -> Rule:
             n: None if t is None else numbers("accept_class_from", t, ())
             for n, t in by_class.items()
         },
-        tuple(_usual_of(**usual) for usual in fields.get("familiar_by_answer", ())),
+        tuple(
+            Tails(_usual_of(**overall), [_usual_of(**usual) for usual in by_answer])
+            for overall, *by_answer in fields.get("tails", ())
+        ),
     )
 
 

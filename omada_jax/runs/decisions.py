@@ -16,6 +16,7 @@ from omada_jax.data.quality.shots import groups_of
 from omada_jax.data.source import SPLITS
 from omada_jax.decision import Decision, familiarity, fitting, stored
 from omada_jax.decision.calibrators import CALIBRATORS, SHARED_BY_CLASSES, log_probabilities
+from omada_jax.decision.drift import Tails
 from omada_jax.decision.familiarity import MOST_POINTS, Reference
 from omada_jax.decision.judging import judge
 from omada_jax.decision.request import Request, make_request
@@ -55,13 +56,17 @@ def request_of(settings: Settings, class_names: Sequence[str]) -> Request:
 
 @dataclasses.dataclass(frozen=True)
 class Decider:
-    """`dataset` holds what `describe` takes. `copies` are those among its images."""
+    """`dataset` holds what `describe` takes. `copies` are those among its images.
+
+    If suspected shots are among its groups, `unsuspected` is the same data set without those.
+    """
 
     settings: Settings
     model: Model
     dataset: Dataset
     describe: Describe
     copies: Copies
+    unsuspected: Dataset | None = None
 
     def fit(self, held_out: HeldOut | Predictions) -> tuple[Decision, Reference]:
         """Bare predictions are taken as `HeldOut.calibrating` takes their logits."""
@@ -78,7 +83,7 @@ class Decider:
         seen = [*(copies.hashes[name] for name in names), *(i for i in ids if i is not None)]
         objects = self._objects(SPLITS[:2])
         reference, left_out = familiarity.fit(
-            self._described(sample),
+            described := self._described(sample),
             feature_groups(self.model),
             np.concatenate(seen),
             objects=objects[sample],
@@ -109,6 +114,14 @@ class Decider:
             used.groups,
             objects[usual],
         )
+        if all_train and self.unsuspected and self.unsuspected is not self.dataset:
+            # Later photos may show those objects again. They are then far more familiar than the
+            # scores above, and the strangers among them would not stand out.
+            found = dataclasses.replace(self, dataset=self.unsuspected)._objects(SPLITS[:2])[sample]
+            again = familiarity.fit(described, feature_groups(self.model), objects=found)[1]
+            own = predictions.take(sample)
+            tails = Tails.of(reference.corrected(again, own.logits), own.pooled(), found)
+            decision = dataclasses.replace(decision, tails=(*decision.tails, tails))
         return decision, reference
 
     def metrics(

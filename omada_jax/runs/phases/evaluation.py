@@ -88,7 +88,9 @@ def _make(plan: Plan, prepared: Prepared) -> None:
     metrics.update(prepared.metrics)
 
     describe = representation.describer(plan.model, trained.weights[used][0])
-    decider = decisions.Decider(config, plan.model, objects.cautious(dataset), describe, copies)
+    decider = decisions.Decider(
+        config, plan.model, objects.cautious(dataset), describe, copies, dataset
+    )
     decision, reference = decider.fit(held_out)
     reference = dataclasses.replace(reference, seen=np.union1d(reference.seen, plan.seen_before))
     ood_logits = None if ood is None else predictions["ood"].logits
