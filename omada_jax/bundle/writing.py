@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import importlib.util
 import logging
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,13 +30,12 @@ from omada_jax.storage import bundles, files, outputs
 
 _EXTRA = ("onnx", "onnxruntime")
 _METRICS = ("test", "test_scaled", "test_without_copies", "decision", "verdict")
-_CARRIED_OVER = ("training", "metrics")
 _TOLERANCE = 0.02  # Wide enough for a network that computes in bfloat16.
 _logger = logging.getLogger(__name__)
 
 
 def export(
-    source: Run | BaseClassifier | epath.PathLike,
+    source: Run | Bundle | BaseClassifier | epath.PathLike,
     out: epath.PathLike,
     *,
     classifier: bool = True,
@@ -47,7 +47,7 @@ def export(
 ) -> epath.Path:
     """Writes a bundle with the chosen parts, and returns its folder.
 
-    `source` is a run, the folder of a run or a bundle, or a classifier, such as one that was
+    `source` is a run, a bundle, the folder of either, or a classifier, such as one that was
     calibrated anew. `out` is a new or empty folder, or an earlier bundle, which is replaced. A
     `slim` bundle has one ONNX graph and no other weights. With `int8` that graph is quantised, and
     the decision is fitted again on the run's images, which are at `data` if they have moved.
@@ -61,30 +61,34 @@ def export(
     check_export(target := files.absolute(out), has_network=classifier or generator)
 
     manifest: dict[str, Any] = {"format": bundles.FORMAT, "format_version": bundles.FORMAT_VERSION}
+    if not isinstance(source, BaseClassifier | Run | Bundle):
+        source = Bundle(source) if is_bundle(source) else Run(source)
+    if int8 and not isinstance(source, Run):
+        raise UserError("--int8 fits the decision again on a run's images. Export from its run.")
     trained: BaseClassifier | None
-    run = trained = autoencoder = samples = None
-    if not isinstance(source, BaseClassifier | Run) and is_bundle(source):
-        earlier = Bundle(source)
-        manifest |= {k: v for k, v in earlier.manifest.items() if k in _CARRIED_OVER}
-        source = earlier.classifier(decides=True)
+    autoencoder = samples = None
     if isinstance(source, BaseClassifier):
-        if generator or omada_set or int8:
+        if generator or omada_set:
             raise UserError(
-                "A classifier has no generator or OMADA set, and no images to fit an int8 "
-                "model's decision on. Export those from its run."
+                "A classifier has no generator or OMADA set. Export those from its run."
             )
         trained = source
     else:
-        source = run = source if isinstance(source, Run) else Run(source)
         # All parts are read first, so that a missing one stops the export before the slow work.
         autoencoder = source.generator() if generator else None
         samples = source.omada_set() if omada_set else None
         if samples is not None and samples.images.shape[1:] != source.preprocessing.shape:
             raise UserError("This run's OMADA set holds features and no images to export.")
-        trained = source.deciding_classifier() if classifier else None
-        manifest["training"] = _training(source)
-        if trained:
-            manifest["metrics"] = {k: v for k, v in source.metrics.items() if k in _METRICS}
+        if isinstance(source, Bundle):
+            kept = {"classifier": classifier, "generator": generator, "omada_set": omada_set}
+            _refuse_loss(source, target, kept, slim)
+            trained = source.classifier(decides=True) if classifier else None
+            manifest |= {k: v for k, v in source.manifest.items() if k in ("training", "metrics")}
+        else:
+            trained = source.deciding_classifier() if classifier else None
+            manifest["training"] = _training(source)
+            if trained:
+                manifest["metrics"] = {k: v for k, v in source.metrics.items() if k in _METRICS}
     manifest |= {
         "versions": {name: importlib.metadata.version(name) for name in ("omada-jax", "jax")},
         "class_names": list(source.class_names),
@@ -94,8 +98,8 @@ def export(
     with outputs.explained(target), folder.staging(target, manifest) as stage:
         if isinstance(trained, SlimClassifier):
             manifest |= slim_writing.copy(trained, stage)
-        elif isinstance(trained, Classifier) and run and int8:
-            manifest |= slim_writing.write_int8(run, trained, stage, data)
+        elif isinstance(trained, Classifier) and isinstance(source, Run) and int8:
+            manifest |= slim_writing.write_int8(source, trained, stage, data)
         elif isinstance(trained, Classifier) and slim:
             manifest |= slim_writing.write(trained, stage)
         elif isinstance(trained, Classifier):
@@ -120,6 +124,16 @@ def check_export(target: epath.Path, has_network: bool = True) -> None:
             f"  pip install {' '.join(missing)}"
         )
     folder.check_target(target)
+
+
+def _refuse_loss(bundle: Bundle, target: epath.Path, kept: Mapping[str, bool], slim: bool) -> None:
+    """A bundle that is exported onto itself may be the only copy of its parts."""
+    lost = [part for part, stays in kept.items() if part in bundle.manifest and not stays]
+    lost += ["weights"] * (slim and "slim" not in bundle.manifest)
+    if lost and os.path.realpath(bundle.path) == os.path.realpath(target):
+        raise UserError(
+            f"Exporting {target} onto itself would lose its {lost[0]}. Give --out another folder."
+        )
 
 
 def _training(run: Run) -> dict[str, Any]:

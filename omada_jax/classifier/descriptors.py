@@ -48,9 +48,9 @@ def embedding(model: Model, variables: Any, images: jax.Array) -> jax.Array:
             entering.append(args[0])
         return call(*args, **kwargs)
 
-    if not feature_groups(model):
+    if not feature_groups(model) and type(model.network) is not nn.Module:
         with nn.intercept_methods(watch):
-            model.logits(model.members([variables])[0][0], images)
+            model.logits(variables, images)
     if not entering:
         return describe(model, variables, images)
     return jax.lax.collapse(entering[-1][: len(images)], 1).astype(jnp.float32)

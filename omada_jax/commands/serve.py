@@ -81,11 +81,14 @@ def _listening(host: str, port: int) -> socket.socket:
     """Before the model loads, so that a port in use shows at once."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise UserError(
             f"Cannot listen on {host}, port {port}: {error}. Give another --port or --host."
         ) from None
+    # Or the body of each reply would wait 40 ms for the client to acknowledge its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _parser() -> argparse.ArgumentParser:

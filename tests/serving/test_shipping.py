@@ -116,6 +116,8 @@ def test_int8_gets_its_own_decision_and_can_be_calibrated_again(monkeypatch, cap
     assert omada_jax.load_decision("int8").promises[0].rows == 120
     assert main(["export", "full", "--out=other", "--int8"]) == 1
     assert "from its run" in capsys.readouterr().err
+    assert main(["export", "full", "--out=full", "--slim"]) == 1
+    assert "would lose its weights" in capsys.readouterr().err
 
 
 def test_a_batch_adapts_and_its_strangers_are_grouped(capsys):
