@@ -36,6 +36,7 @@ class Scored:
     files: list[str]
     answers: Answers | None
     decision: dict[str, Any] | None
+    temperature: float
 
 
 def unseen_rows(given: Sequence[tuple[BaseClassifier, Split]], source: str) -> np.ndarray:
@@ -104,4 +105,13 @@ def _scored(
         if len(class_names) == raw.classes:
             entry = judge(decision, answers, predictions.drawn_labels(), groups)
     files = [(split.names or ())[row] for row in rows]
-    return Scored(name, class_names, predictions.grouped(groups), images, files, answers, entry)
+    return Scored(
+        name,
+        class_names,
+        predictions.grouped(groups),
+        images,
+        files,
+        answers,
+        entry,
+        classifier.temperature,
+    )

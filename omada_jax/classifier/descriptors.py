@@ -53,7 +53,8 @@ def embedding(model: Model, variables: Any, images: jax.Array) -> jax.Array:
             model.logits(variables, images)
     if not entering:
         return describe(model, variables, images)
-    return jax.lax.collapse(entering[-1][: len(images)], 1).astype(jnp.float32)
+    by_member = entering[-1].reshape(model.views, len(images), -1)
+    return by_member.astype(jnp.float32).mean(axis=0)
 
 
 class Describer:

@@ -66,7 +66,9 @@ def _of_model(options: argparse.Namespace) -> ReportInputs:
     )
     return ReportInputs(
         title=f"{options.file} on {options.data}",
-        metrics=summary | ({"decision": scored.decision} if scored.decision else {}),
+        metrics=summary
+        | {"applied_temperature": scored.temperature}
+        | ({"decision": scored.decision} if scored.decision else {}),
         test=scored.predictions,
         class_names=scored.class_names,
         test_images=scored.images,

@@ -16,10 +16,11 @@ _LEAST_GAP = 0.05
 _FEWEST_ROWS = 10
 # Rounding differs between runtimes, and must not part values that were equal.
 _ROUNDING = 1e-5
+# With these tests too, about one batch of images in thirty gets a false warning.
 # The low tails that are counted, as shares of the held-out images, and the level of each test.
-_TAILS, _TAIL_LEVEL = (0.02, 0.05, 0.1), 0.004
+_TAILS, _TAIL_LEVEL = (0.02, 0.05, 0.1), 0.005
 # The same for the images of one answer. The answers share this level.
-_ANSWERS_TAILS, _ANSWERS_LEVEL = (0.05, 0.2), 0.01
+_ANSWERS_TAILS, _ANSWERS_LEVEL = (0.05, 0.2), 0.015
 # A surplus must be this share of the batch, and this many images.
 _LEAST_SURPLUS, _FEWEST_STRANGERS = 0.02, 3
 

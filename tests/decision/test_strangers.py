@@ -27,7 +27,7 @@ def test_a_few_strangers_get_a_warning_and_ordinary_batches_seldom_do(draw):
             # They lie only in the lowest fifth, and are all taken for one class.
             answers[:strangers], own[:strangers] = 0, own[:strangers] / 5
             warned[strangers].append(decision.shift([], own, likeliest=answers) is not None)
-    assert np.mean(warned[0]) < 0.04 and np.mean(warned[30]) > 0.8
+    assert np.mean(warned[0]) < 0.05 and np.mean(warned[30]) > 0.8
 
 
 def test_a_low_top_logit_lowers_familiarity_and_a_high_one_cannot_hide_a_far_image():

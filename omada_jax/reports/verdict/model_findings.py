@@ -159,6 +159,8 @@ def _calibration(inputs: ReportInputs) -> Finding:
 def _temperature(inputs: ReportInputs) -> Finding:
     topic = "Temperature scaling"
     before, after = inputs.metrics["test"], inputs.metrics.get("test_scaled")
+    if own := inputs.metrics.get("applied_temperature"):
+        return Finding(topic, "Applied already", f"All figures are at the model's own, {own:.3g}.")
     if not after:
         detail = "It is fitted on validation predictions, and none were given."
         return Finding(topic, "Not tried", detail)
