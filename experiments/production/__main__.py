@@ -1,7 +1,8 @@
 """Measures what docs/production.md reports, and prints it as JSON.
 
 Each SET has train/CLASS and test/CLASS, as `benchmarks.photo_sets` lays them out. Its run is
-trained under --workdir, unless it is there. `monitor` needs no set, and `maps` needs the tiles.
+trained under --workdir, unless it is there. `maps` needs the tiles. `monitor` simulates its rows,
+and so does `new-classes` without a SET.
 """
 
 import argparse
@@ -23,6 +24,8 @@ def main() -> None:
     logging.getLogger("omada_jax").setLevel(logging.ERROR)
     if options.what == "monitor":
         print(json.dumps(spot_checks.measure()))
+    if options.what == "new-classes" and not options.sets:
+        print(json.dumps(new_classes.false_warnings()))
     for source in map(Path, options.sets):
         if options.what == "new-classes":
             found = new_classes.measure(source, options.workdir)

@@ -10,6 +10,7 @@ import numpy as np
 import omada_jax
 from experiments.decisions.heads import means
 from omada_jax.bundle import strangers
+from omada_jax.decision.drift import Tails, strangers_warning
 from omada_jax.evaluation import Predictions
 
 _TRAINING, _TESTED, _NEW = 1000, 500, 200
@@ -25,6 +26,16 @@ def measure(source: Path, workdir: Path) -> dict[str, Any]:
     }
     by_class = means({name: own["now"]} for name, own in each.items())
     return means(each.values()) | {"by class": by_class}
+
+
+def false_warnings() -> dict[str, float]:
+    """In %, for 200 simulated models of five classes, each with 1,000 held-out images."""
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(200):
+        tails = [Tails.of(rng.random(_TRAINING), rng.random((_TRAINING, 5)), np.arange(_TRAINING))]
+        batches = ((rng.random(_BATCH), rng.integers(5, size=_BATCH)) for _ in range(_BATCHES))
+        rates.append(100 * np.mean([bool(strangers_warning("", *own, tails)) for own in batches]))
+    return {"mean": float(np.mean(rates)), "nine models in ten": float(np.quantile(rates, 0.9))}
 
 
 def _without(name: str, files: list[Path], folder: Path) -> dict[str, dict[str, float]]:

@@ -24,7 +24,7 @@ def measure() -> dict[str, Any]:
         delays = delays[delays > 0]
         found[f"{rate:.0%} after {before}"] = {
             "within 150": round(np.mean(delays <= 150), 3),
-            "median": np.quantile(delays, 0.5, method="higher"),
-            "nine in ten": np.quantile(delays, 0.9, method="higher"),
+            "median": float(np.quantile(delays, 0.5, method="higher")),
+            "nine in ten": float(np.quantile(delays, 0.9, method="higher")),
         }
     return found
