@@ -6,7 +6,7 @@ import numpy as np
 
 from omada_jax import Monitor
 
-_RUNS = 2000
+_RUNS = 10_000
 
 
 def measure() -> dict[str, Any]:

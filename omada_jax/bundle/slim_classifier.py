@@ -49,6 +49,10 @@ class SlimClassifier(BaseClassifier):
     def has_backbone(self) -> bool:
         return "origin" in self.manifest["classifier"]
 
+    @property
+    def weighs_top_logit(self) -> bool:
+        return bool(self.manifest["slim"].get("top_logit"))
+
     def fingerprint(self) -> str:
         return self.manifest["files"][bundles.SLIM]
 

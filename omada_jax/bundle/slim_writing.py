@@ -69,7 +69,8 @@ def _write_graph(classifier: Classifier, path: epath.Path, int8: bool) -> None:
 def _write_rest(
     classifier: BaseClassifier, stage: epath.Path, description: dict[str, Any], int8: bool
 ) -> dict[str, Any]:
-    entries: dict[str, Any] = {"format_version": bundles.SLIM_VERSION, "slim": {"int8": int8}}
+    slim = {"int8": int8, "top_logit": classifier.weighs_top_logit}
+    entries: dict[str, Any] = {"format_version": bundles.SLIM_VERSION, "slim": slim}
     if classifier.seen is not None:
         np.savez(stage / bundles.SEEN, seen=classifier.seen)
     if decision := classifier.decision:

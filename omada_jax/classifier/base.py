@@ -62,6 +62,11 @@ class BaseClassifier(abc.ABC):
     @abc.abstractmethod
     def has_backbone(self) -> bool: ...
 
+    @property
+    @abc.abstractmethod
+    def weighs_top_logit(self) -> bool:
+        """In its familiarity."""
+
     @abc.abstractmethod
     def fingerprint(self) -> str:
         """Of all that its logits and its familiarity depend on."""
@@ -122,7 +127,9 @@ class BaseClassifier(abc.ABC):
         held_out = Predictions(logits, labels, soft_labels=soft_labels).grouped(groups)
         self.temperature = fit_temperature(held_out).temperature
         given = (log_probabilities(held_out), held_out.drawn_labels())
-        self.decision = fitting.fit(*given, request, scores, scores, objects, objects)
+        self.decision = fitting.fit(
+            *given, request, scores, scores, objects, objects, self.weighs_top_logit
+        )
         return self.decision.answer(held_out, scores)
 
     def _become_familiar(

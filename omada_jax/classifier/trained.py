@@ -91,6 +91,10 @@ class Classifier(BaseClassifier):
     def has_backbone(self) -> bool:
         return bool(feature_groups(self.model))
 
+    @property
+    def weighs_top_logit(self) -> bool:
+        return bool(self.reference and self.reference.top_logit)
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr(self.model.inputs).encode())
         digest.update(repr((self.model.dropout_rate, self.model.passes)).encode())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from omada_jax.decision import bounds
-from omada_jax.decision.top_logit import TopLogit
+from omada_jax.decision.top_logit import TURNED_AWAY_WITH_LOGIT, TopLogit
 from omada_jax.errors import UserError
 
 FILE = "familiarity.npz"
@@ -59,7 +59,7 @@ class Reference:
         return cls(**values, parts=int(arrays["parts"]))
 
     def score(self, described: np.ndarray, logits: np.ndarray | None = None) -> np.ndarray:
-        """Without `logits` [members, images, classes], each image is taken to have a usual one."""
+        """Without `logits` [members, images, classes], it goes by the distance alone."""
         starts = range(0, len(described), _ROWS_AT_ONCE)
         parts = [self.traced(described[start : start + _ROWS_AT_ONCE], np) for start in starts]
         scores = np.concatenate(parts).astype(np.float64)
@@ -190,10 +190,14 @@ def fit(
     )
 
 
-def familiar_from(usual: np.ndarray, objects: np.ndarray | None = None) -> float:
+def familiar_from(
+    usual: np.ndarray, objects: np.ndarray | None = None, with_logit: bool = False
+) -> float:
     """The threshold, given the scores of images of the model's own kind. An object counts once."""
     floors = (
-        bounds.floor_on_average(usual, _TURNED_AWAY, objects),
+        bounds.floor_on_average(
+            usual, TURNED_AWAY_WITH_LOGIT if with_logit else _TURNED_AWAY, objects
+        ),
         bounds.floor_at_risk(usual, _AT_WORST, _RISK, objects),
     )
     if None in floors:  # Too few to place it among them, so it goes a little below them all.

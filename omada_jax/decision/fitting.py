@@ -86,18 +86,19 @@ def fit(
     usual_familiarity: np.ndarray | None = None,
     groups: np.ndarray | None = None,
     usual_groups: np.ndarray | None = None,
+    with_logit: bool = False,
 ) -> Decision:
     """`usual_familiarity` may have more images than the held-out rows, since it needs no labels.
 
     Rows that share a value of `groups` show one object, and count once. `usual_groups` are the
-    same for `usual_familiarity`.
+    same for `usual_familiarity`, and `with_logit` says that the top logit has corrected it.
     """
     groups = group_numbers(groups, len(labels))
     calibrator, probabilities = calibrators.choose(log_probs, labels, request.calibrators, groups)
     usual, least = {"confident": Usual.of(calibrator(log_probs).max(axis=1), groups)}, None
     if usual_familiarity is not None and len(usual_familiarity):
         usual["familiar"] = Usual.of(usual_familiarity, usual_groups)
-        least = familiar_from(usual_familiarity, usual_groups)
+        least = familiar_from(usual_familiarity, usual_groups, with_logit)
     absent = np.setdiff1d(range(len(request.class_names)), labels) if len(labels) else ()
     unbounded = Decision(
         request.class_names,

@@ -113,6 +113,7 @@ class Decider:
             scores[usual],
             used.groups,
             objects[usual],
+            with_logit=bool(reference.top_logit),
         )
         if all_train and self.unsuspected and self.unsuspected is not self.dataset:
             # Later photos may show those objects again. They are then far more familiar than the
