@@ -127,6 +127,8 @@ follow() {
     fi
     silent=0
     statuses=" $(grep -oE 'omada-status [a-z0-9]+' <<<"$reply" | cut -d' ' -f2 | sort -u | xargs) "
+    # The pod may have been deleted meanwhile, and must not then be made again.
+    [[ $statuses == ' running ' || $(pod_state) == "$state" ]] || continue
     if [[ $COMMAND == compare && $statuses == *" $KILLED "* ]]; then
       on_workers clear
       blame $KILLED

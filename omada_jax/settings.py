@@ -206,6 +206,7 @@ class DecisionSettings(Section):
     costs: str = ""
     calibrator: str = "auto"
     class_error: str = ""  # A rate for each class's answers, or CLASS=RATE parted by commas.
+    top_logit: bool = False  # Whether familiarity weighs it too. It takes a backbone.
 
 
 class RuntimeSettings(Section):

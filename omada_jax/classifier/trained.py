@@ -113,7 +113,9 @@ class Classifier(BaseClassifier):
             reference, scores = familiarity.fit(described, sizes, objects=objects)
         else:
             reference, scores = self.reference.extended(described, objects=objects)
-        self.reference = reference.with_top_logit(scores, logits)
+        if self.reference is None or self.weighs_top_logit:
+            reference = reference.with_top_logit(scores, logits)
+        self.reference = reference
         return logits, self.reference.corrected(scores, logits)
 
     @functools.cached_property

@@ -32,6 +32,7 @@ _CHANGED_FOR_PHOTOS = {
     "data.find_shots": (False, True),
     "model.patch_scores": (False, True),
 }
+_CHANGED_FOR_FAMILIARITY = {"decision.top_logit": (False, True)}
 _CHANGED_FOR_TUNING = {
     "augment.standard": (True, False),
     "train.learning_rate": (1e-3, 1e-4),
@@ -55,9 +56,13 @@ def _changes(config: ConfigDict) -> list[tuple[Mapping[str, tuple[Any, Any]], tu
     """The changes to this config's defaults, each with the releases that came before it."""
     if config.runtime.needs_accelerator:
         return [(_CHANGED, _RELEASES), (_CHANGED_FOR_GENERATORS, _RELEASES_BEFORE_PILOTS)]
-    if config.model.tune_blocks:
-        return [(_CHANGED_FOR_PHOTOS | _CHANGED_FOR_TUNING, _RELEASES_WITH_PHOTOS)]
-    return [(_CHANGED_FOR_PHOTOS if config.model.backbone else {}, _RELEASES_WITH_PHOTOS)]
+    if not config.model.backbone:
+        return [({}, _RELEASES_WITH_PHOTOS)]
+    for_photos = _CHANGED_FOR_PHOTOS | (_CHANGED_FOR_TUNING if config.model.tune_blocks else {})
+    return [
+        (for_photos, _RELEASES_WITH_PHOTOS),
+        (_CHANGED_FOR_FAMILIARITY, (*_RELEASES_WITH_PHOTOS, "0.5.0")),
+    ]
 
 
 def had_other_defaults(

@@ -134,6 +134,7 @@ def photo_config(choices: str, source: str = "") -> ConfigDict:
     config, method = _chosen(chosen, default_net="small"), find_method(chosen.method)
     config.data.update(source=source, resize="stretch", find_shots=True)
     config.model.update(backbone=DEFAULT_BACKBONE, patch_scores=True)
+    config.decision.top_logit = True
     config.ensemble.dropout_rate = 0.2
     config.recommended.update(cutmix_share=0.0, noise_share=0.0)
     config.augment.pad = 8

@@ -99,7 +99,8 @@ class Decider:
         if not self.settings.model.tune_blocks:
             scores[sample] = left_out
         logits = predictions.logits[:, places]
-        reference = reference.with_top_logit(scores[rows], logits)
+        if self.settings.decision.top_logit:
+            reference = reference.with_top_logit(scores[rows], logits)
         scores[rows] = reference.corrected(scores[rows], logits)
         # With the top logit, only images that have a held-out prediction show what is usual.
         usual = rows if reference.top_logit else np.flatnonzero(~np.isnan(scores))

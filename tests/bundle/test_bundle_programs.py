@@ -1,6 +1,7 @@
 """ONNX and StableHLO programs against the networks that they were made from."""
 
 import json
+import os
 from pathlib import Path
 
 import jax
@@ -86,7 +87,9 @@ def test_programs_depend_on_neither_the_platform_nor_its_paths(untrained, tmp_pa
         out = Path(omada_jax.export(classifier, tmp_path / str(on_cpu)))
         written.append({path.name: path.read_bytes() for path in out.iterdir()})
     assert written[0] == written[1]
-    assert not any(b".py" in content for content in written[0].values())
+    programs = [content for name, content in written[0].items() if name.startswith("model.")]
+    assert len(programs) == 2 and not any(b".py" in content for content in programs)
+    assert not any(os.fsencode(Path(__file__).parents[2]) in c for c in written[0].values())
     program = jax.export.deserialize(bytearray(written[0]["model.stablehlo"]))
     assert {"cpu", "cuda", "tpu"} <= set(program.platforms)
 

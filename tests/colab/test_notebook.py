@@ -96,7 +96,8 @@ def test_the_copy_in_the_docs_is_of_this_notebook():
     copy = read("docs")
     for cell, kept in zip(read().cells, copy.cells, strict=True):
         assert kept.source.startswith(cell.source)
-    assert sum("image/png" in str(cell.get("outputs")) for cell in copy.cells) == 4
+    outputs = [output for cell in copy.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 4
 
 
 def test_from_nothing(from_nothing):

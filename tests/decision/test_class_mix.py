@@ -37,9 +37,7 @@ def decision():
 
 def test_the_shares_are_those_of_the_abstention_package():
     held_out, batch = (special.softmax(drawn(1000, s, 1)[0], axis=1) for s in (EVEN, SKEWED))
-    peer = EMImbalanceAdapter(tolerance=1e-10, max_iterations=1000)(
-        np.eye(4)[np.arange(1000) % 4], batch, held_out
-    )
+    peer = EMImbalanceAdapter(tolerance=1e-10, max_iterations=1000)(batch, held_out)
     prior = held_out.mean(axis=0)
     np.testing.assert_allclose(likeliest_shares(batch, prior), peer.multipliers * prior, atol=1e-5)
 

@@ -76,7 +76,7 @@ def test_it_leaves_figures_and_a_report(workdir):
         "gap",
     ]:
         assert np.ptp(np.asarray(Image.open(workdir / "figures" / f"{name}.png"))) > 0
-    assert "Latent accuracy" in (workdir / "report.html").read_text()
+    assert "Latent classifier" in (workdir / "report.html").read_text()
     assert "jax" in json.loads((workdir / "config.json").read_text())["versions"]
 
 
@@ -210,9 +210,11 @@ def test_a_dry_run_counts_the_bytes_that_the_run_stores(workdir):
     for phase in ("generator", "classifier"):
         saved = checkpoints.read_latest(folder / "checkpoints" / phase)
         assert loads[phase].work.checkpoint_bytes == size(saved.arrays)
-    for phase in ("generator", "set"):
-        (path,) = folder.glob(f"artefacts/{phase}-*/arrays.npz")
-        assert sum(loads[phase].work.stored.values()) == size(files.read_arrays(path))
+    (samples,) = folder.glob("artefacts/set-*/arrays.npz")
+    assert sum(loads["set"].work.stored.values()) == size(files.read_arrays(samples))
+    # The best and the last weights, once while it trains and once in its artefact.
+    last = files.flatten(omada_jax.open_run(workdir).generator("last").variables)
+    assert sum(loads["generator"].work.stored.values()) / 4 == size(last)
 
 
 def test_a_dry_run_estimates_every_phase_and_writes_nothing(tmp_path, capsys):
