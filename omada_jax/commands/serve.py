@@ -36,6 +36,7 @@ def main(argv: Sequence[str]) -> int:
             "Serving needs the packages of omada-jax's `serve` extra. Run:\n"
             f"  pip install {' '.join(missing)}"
         )
+    import joblib
     import uvicorn
 
     from omada_jax.decision.rule import check_spot_share
@@ -55,7 +56,9 @@ def main(argv: Sequence[str]) -> int:
             "`omada export RUN --out BUNDLE --slim`."
         )
     with _listening(options.host, options.port) as listener:
-        model = OnnxModel(options.bundle, options.threads)
+        # Two photos are in the graph at once. Each brings a thread, and they share the others.
+        threads = options.threads or max(1, joblib.cpu_count(only_physical_cores=True) - 1)
+        model = OnnxModel(options.bundle, threads)
         if not model.rule:
             raise UserError(
                 f"{options.bundle} has no decision. Export its run again, or fit one with "
@@ -103,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--port", type=int, default=8000, help="default: 8000; 0 takes any that is free")
     add("--token", help="what clients must send as a bearer token; or set OMADA_TOKEN")
     add("--keep", type=Path, metavar="DIR", help="keep the photos that a person should see")
-    add("--threads", type=int, default=0, help="of ONNX Runtime (default: one for each core)")
+    add("--threads", type=int, default=0, help="for one photo (default: the cores, less one)")
     file_flags.add_spot_check_flag(parser)
     limits = parser.add_argument_group("limits")
     for name, (kind, meaning) in _LIMITS.items():

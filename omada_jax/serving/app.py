@@ -15,7 +15,7 @@ from starlette.datastructures import UploadFile
 from omada_jax.serving import uploads
 from omada_jax.serving.service import Answer, Refusal, Service
 
-# One decodes while the other is in the graph, which has all the cores.
+# While one decodes, the other keeps the cores busy.
 _WORKERS = 2
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
 _FORM = {"type": "object", "required": [uploads.FIELD], "properties": {uploads.FIELD: _FILES}}
