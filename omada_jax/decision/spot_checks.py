@@ -75,10 +75,8 @@ def _rows(path: Path, class_names: Sequence[str]) -> Iterator[tuple[object, Chec
         for line, cells in table.below_header():
             row = dict.fromkeys(titles, "") | dict(zip(titles, map(str.strip, cells), strict=False))
             column = next((title for title in columns if row[title]), None)
-            action, name = (
-                row["action"].casefold(),
-                row.get("file") or f"row {row.get('row', line)}",
-            )
+            action = row["action"].casefold()
+            name = row.get("file") or f"row {row.get('row', line)}"
             if action == CHECK:
                 try:
                     answer = _class_of(row["label"], class_names)
