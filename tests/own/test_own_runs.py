@@ -121,6 +121,7 @@ def test_an_edited_network_is_refused_and_the_runs_copy_opens_it(project, monkey
     np.testing.assert_allclose(found, logits_of(run.workdir), atol=1e-5)
 
 
+@pytest.mark.extended
 def test_a_comparison_trains_again_only_the_row_whose_code_changed(project):
     mine = "base+augment.own=my_method:add_noise"
     flags = [f"--config={TINY}", f"--methods=base,{mine}", "--seeds=1", "--keep=kept"]

@@ -149,6 +149,7 @@ def test_blocks_are_cached_only_where_some_are_frozen_and_pixels_stay(choices, k
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_tuned_model_that_does_not_win_gives_way_to_the_frozen_default(photos, tmp_path):
     default = omada_jax.train(photo_config(source=photos), tmp_path / "default")
     config = photo_config(f"{TUNED},ensemble=dropout", photos, train__backbone_rate=1.0)

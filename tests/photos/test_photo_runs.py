@@ -166,6 +166,7 @@ def test_the_other_kinds_of_transformer_train_and_export(photos, tmp_path, kind)
     assert_exports_as_it_ran(run, tmp_path / "bundle")
 
 
+@pytest.mark.extended
 def test_tuning_trains_the_last_blocks_alone_and_alike_on_two_devices(photos, tmp_path):
     config = photo_config(
         "omada,tune_blocks=1", photos, train__backbone_rate=1e-3, tuning__must_win=False

@@ -67,6 +67,7 @@ def objects(tmp_path, monkeypatch):
             server.kill()
 
 
+@pytest.mark.extended
 def test_a_run_in_a_bucket_survives_a_kill_and_exports(objects, tmp_path):
     def has_saved():
         return any(name.endswith("classifier/1/commit_success.txt") for name in objects())
@@ -124,7 +125,6 @@ def test_a_comparison_on_two_hosts_and_a_bucket_survives_a_kill(objects):
     assert sum(name.startswith("kept/omada") for name in objects()) == 1
 
 
-@pytest.mark.extended
 def test_a_host_sees_what_another_wrote_after_it_had_listed_the_folder(objects):
     script = """
 import omada_jax.comparison.jobs, os, requests

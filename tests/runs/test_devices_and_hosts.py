@@ -48,6 +48,7 @@ def on_one_device(tmp_path_factory):
     return run_alone(tmp_path_factory, OMADA, 1)
 
 
+@pytest.mark.extended
 def test_all_phases_on_eight_devices(on_one_device, tmp_path_factory):
     assert_same_training(run_alone(tmp_path_factory, OMADA, 8), on_one_device)
 

@@ -145,6 +145,7 @@ def test_teachers_are_baselines_whose_calibrated_mean_labels_the_set(workdir):
     assert json.loads((taught / "timing.json").read_text())["seconds"]["teachers"] > 0
 
 
+@pytest.mark.extended
 def test_omada_plus_runs_and_its_seeds_can_share_their_teachers(workdir):
     shared = {"attack__teachers": 1, "attack__share_teachers": True, "generator__patch": 2}
     folder = workdir.parent / "plus"
