@@ -86,6 +86,7 @@ def test_targets_avoid_the_source_and_split_as_configured():
     assert stats.chisquare((targets[:, [0, 1, 3, 4]] > 0).sum(axis=0)).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_paths_that_end_early_give_the_samples_of_whole_ones():
     starts, labels = RNG.normal(size=(600, 6)).astype(np.float32), np.arange(600) % 4
     whole, cut = (

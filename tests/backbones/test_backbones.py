@@ -43,6 +43,7 @@ def assert_matches(name, backbone, height, width):
 
 
 @pytest.mark.parametrize("name", ["dinov2", "vit", "resnet", "resnet_basic", "registers", "siglip"])
+@pytest.mark.slow
 def test_tiny_models_match_transformers(name):
     backbone = load_backbone(str(reference.FOLDER / name))
     for size in reference.SIZES[1:]:

@@ -89,6 +89,7 @@ def test_another_commands_output_is_not_replaced():
     assert main([*DECIDE, "--out=d.json"]) == main([*calibrate, "--out=out.csv"]) == 1
 
 
+@pytest.mark.slow
 def test_predict_refuses_an_edit_before_it_reads_an_image(reads):
     shutil.copy(RELEASED / "bundle_answers.csv", OUT)
     assert main(PREDICT) == 0
@@ -119,6 +120,7 @@ def test_an_edited_table_of_a_run_is_moved_aside():
 
 
 @pytest.mark.parametrize("change", ["nothing", "torn", "photo", "model", "flags", "fewer"])
+@pytest.mark.slow
 def test_an_interrupted_prediction_reuses_only_rows_that_still_hold(change, reads, capsys):
     paths, command = sorted(Path("photos/red").iterdir()), list(PREDICT)
     paths[1].write_text("no image")

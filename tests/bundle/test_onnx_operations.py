@@ -132,6 +132,7 @@ def assert_agrees(function, variables, path):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.slow
 def test_an_operation(name, random_weights, tmp_path):
     module = Of(OPERATIONS[name])
     variables = random_weights(lambda key: module.init(key, jnp.zeros((1, *SHAPE))))

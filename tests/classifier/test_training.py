@@ -25,6 +25,7 @@ def test_a_deep_ensembles_member_equals_the_same_member_trained_alone(method):
     assert not np.allclose(first, second)
 
 
+@pytest.mark.slow
 def test_a_batch_ensembles_member_uses_its_own_vectors_in_training_and_evaluation():
     config = tiny_config("base,ensemble=batch")
     task, images = shallow_task(config), data.load(config.data).test.images
@@ -80,6 +81,7 @@ def test_manifold_mixup_blends_at_each_members_own_site():
     np.testing.assert_allclose(mixed[4:], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_bfloat16_trains_float32_weights_to_a_like_result():
     config = tiny_config("base", precision="bfloat16")
     test, tasks = data.load(config.data).test, map(shallow_task, (config, tiny_config("base")))

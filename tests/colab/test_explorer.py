@@ -167,6 +167,7 @@ def test_among_features_a_picture_is_refused(explorer, grey):
 
 
 @pytest.mark.parametrize("count", [2, 3, 5, 12])
+@pytest.mark.slow
 def test_on_one_map_each_path_starts_in_its_cluster(count):
     overview = make_explorer([f"class {k}" for k in range(count)]).overview()
     positions, labels = overview[0].map_positions, overview[0].map_labels

@@ -208,6 +208,7 @@ def test_a_batch_that_does_not_divide_is_refused_with_sizes_that_do(monkeypatch)
         check_config(load_config("digits", {"train.batch_size": 50}))
 
 
+@pytest.mark.slow
 def test_the_papers_config_warns_on_a_cpu_and_a_dry_run_writes_nothing(tmp_path, capsys):
     flags = ["--config=cifar100", "--config.data.source=digits", "--dry-run"]
     assert main(["train", f"--workdir={tmp_path / 'run'}", *flags]) == 0

@@ -67,6 +67,7 @@ def test_a_source_that_cannot_be_read(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("resize", [None, "backbone", "stretch"])
+@pytest.mark.slow
 def test_it_reports_what_train_will_do_and_needs_no_weights(resize, tmp_path, write_images, capsys):
     write_images("set/a", "set/b", count=20, shape=(30, 40, 3))
     keys = {"data.source": str(tmp_path / "set")} | ({"data.resize": resize} if resize else {})

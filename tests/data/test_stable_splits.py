@@ -128,6 +128,7 @@ def test_a_run_that_was_split_by_position_keeps_its_splits(tmp_path):
 
 
 @pytest.mark.parametrize("config", ["small", "photos"])
+@pytest.mark.slow
 def test_a_released_run_on_arrays_from_python_keeps_its_splits(config, tmp_path):
     arrays, keys = {"x": scenes(50, 14), "y": np.arange(50) % 2}, {"train": ("x", "y")}
     then = assemble(array_source("arrays", arrays, keys), DataSettings(), by_position=True).dataset

@@ -75,6 +75,7 @@ def labels_of(path, as_released=False, **settings):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_any_way_of_saving_gives_the_values_that_were_saved(here, seed):
     rng = np.random.default_rng(seed)
     (here / "all.csv").write_text("file,label\n" + "".join(f"{f},{f[0]}\n" for f in FILES))

@@ -86,6 +86,7 @@ def test_mistakes_are_explained(here, capsys, command, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_deciding_loads_no_jax(here):
     script = "import sys, omada_jax.commands as c; assert not c.main() and 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, "decide", "d.json", "new.csv"], check=True)

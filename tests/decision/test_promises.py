@@ -11,6 +11,7 @@ from omada_jax.decision.drift import Usual
 from omada_jax.decision.request import asked_of
 
 
+@pytest.mark.slow
 def test_each_promise_is_broken_no_more_often_than_its_risk(draw):
     logits, _, truth = draw(6000, seed=1000)
     rows, costs = np.arange(len(truth)), np.array([[0, 10, 10], [1, 0, 1], [1, 1, 0]])
@@ -114,6 +115,7 @@ def test_costs_give_the_closed_form_threshold_and_a_price_for_review():
 
 
 @pytest.mark.parametrize("seed", range(25))
+@pytest.mark.slow
 def test_a_stored_decision_answers_as_the_fitted_one_and_asks_for_the_same(draw, seed):
     rng = np.random.default_rng(seed)
     classes, rows = rng.integers(2, 6), rng.choice([1, 7, 60, 400])

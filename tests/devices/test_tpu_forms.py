@@ -33,6 +33,7 @@ def as_on_a_tpu(function, *arguments):
 
 
 @pytest.mark.parametrize("pad", [0, 1, 4, 7])
+@pytest.mark.slow
 def test_crop(pad):
     found = as_on_a_tpu(lambda images: crop_and_flip(KEY, images, pad, True), PIXELS)
     np.testing.assert_array_equal(found, crop_and_flip(KEY, PIXELS, pad, True))

@@ -5,6 +5,7 @@ from experiments.studies import DATA, STUDIES
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_tables_show_the_kept_figures(page):
     text = page.read_text(encoding="utf-8")
     assert "<!-- end -->" in text

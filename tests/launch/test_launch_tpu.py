@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # From the reference of gcloud 588: each verb's flags, and the states of a queued resource.
 GCLOUD = """
 shift 2; group=$1 verb=$2; shift

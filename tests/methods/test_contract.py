@@ -80,6 +80,7 @@ def check_contract(method, ensemble, folder):
 
 
 @pytest.mark.parametrize(("method", "ensemble"), CASES)
+@pytest.mark.slow
 def test_contract(method, ensemble, tmp_path):
     check_contract(method, ensemble, tmp_path)
 

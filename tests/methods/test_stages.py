@@ -73,6 +73,7 @@ def test_crop_and_flip_reach_every_window_of_the_padded_image_and_nothing_else()
     assert len(found) == 18
 
 
+@pytest.mark.slow
 def test_ceda_replaces_half_with_full_range_noise():
     batch = make_batch(side=16)
     changed = Ceda().apply((), batch, KEY)
@@ -164,6 +165,7 @@ def test_gated_omada_admits_only_samples_from_overconfident_classes():
         assert differs.tolist() == [False] * 20 + admitted.tolist()
 
 
+@pytest.mark.slow
 def test_cutmix_pastes_one_rectangle_and_weighs_labels_by_squared_area():
     batch = make_batch(size=400, classes=400, side=16)
     mixed = CutMix(0.3).apply((), batch, KEY)
@@ -180,6 +182,7 @@ def test_cutmix_pastes_one_rectangle_and_weighs_labels_by_squared_area():
     np.testing.assert_allclose(np.diag(mixed.targets[:, ::-1]), 1 - own, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_recommended_ends_on_clean_images_and_keeps_its_noise():
     task = shallow_task(tiny_config("recommended", augment__clean_finish=0.5))
     augment, states = jax.jit(task.pure_step.augment), task.init().device[0].augmentations

@@ -88,6 +88,7 @@ def test_the_choice_is_made_on_validation_images_that_training_never_saw():
         *(pytest.param(k, 1, marks=pytest.mark.extended) for k in ("registers", "vit", "resnet")),
     ],
 )
+@pytest.mark.slow
 def test_a_cut_backbone_gives_the_features_of_the_whole_with_changed_last_blocks(kind, count):
     backbone, rng = load_backbone(str(Path(BACKBONE).with_name(kind))), np.random.default_rng(0)
     whole, side = backbone.network, 4 * backbone.smallest_side

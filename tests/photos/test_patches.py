@@ -39,6 +39,7 @@ def marked():
     return *fit(tokens, labels), labels
 
 
+@pytest.mark.slow
 def test_the_pool_equals_its_formulas(marked):
     fitted, details, _ = marked
     variables, tokens = fitted.variables, details[:5, 3:].reshape(5, 64, 8)

@@ -154,6 +154,7 @@ def test_an_interrupted_run_resumes_to_the_unbroken_result(name, stored, capsys)
 
 
 @pytest.mark.parametrize("source", ["comparison", "kept"])
+@pytest.mark.slow
 def test_a_comparison_trains_nothing_again(source, stored):
     before = json.loads((stored / "comparison/comparison.json").read_text())
     workdir = stored / ("comparison" if source == "comparison" else "new")

@@ -88,6 +88,7 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, lambda p: p.write_bytes(b""), lambda p: p.unlink()])
+@pytest.mark.slow
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, tmp_path, caplog):
     whole = run_loop(Counting(), tmp_path, checkpoint_seconds=0)
     stored = [p for p in (tmp_path / "checkpoints/counting/6/arrays").rglob("d/*") if p.is_file()]
