@@ -16,13 +16,13 @@ from omada_jax.classifier.attribution import Attribution
 from omada_jax.classifier.base import BaseClassifier
 from omada_jax.data import Split, read_image
 from omada_jax.data.loading import load_labelled
-from omada_jax.data.quality.checks import pixel_hashes
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions
 from omada_jax.methods import fits_head
 from omada_jax.reports.page import render_template
 from omada_jax.reports.pictures import thumbnail
 from omada_jax.runs.run import Run
+from omada_jax.runs.seen_images import is_among
 from omada_jax.runtime.monitor import progress_bar
 
 PAGE_KIND, MOST_IMAGES = "Explanations", 200
@@ -89,8 +89,7 @@ def _training_images(
         split = load_labelled({"source": source}, classifier.preprocessing, classifier.class_names)
         if (seen := classifier.seen) is None:
             return [split], ""
-        is_seen = np.isin(pixel_hashes(split.images), seen) | np.isin(split.images.hashes, seen)
-        if not len(rows := np.flatnonzero(is_seen)):
+        if not len(rows := np.flatnonzero(is_among(split, seen))):
             raise UserError(f"None of the images of {source} trained this model.")
         files = [(split.names or ())[row] for row in rows.tolist()]
         return [Split(split.images.select(rows), split.labels[rows], files)], ""

@@ -18,6 +18,7 @@ from omada_jax.decision import Answers
 from omada_jax.decision.judging import judge
 from omada_jax.errors import UserError
 from omada_jax.evaluation import Predictions
+from omada_jax.runs.seen_images import is_among
 
 _logger = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def unseen_rows(given: Sequence[tuple[BaseClassifier, Split]], source: str) -> n
                 "This model does not record its training images. Give none of them here."
             )
         else:
-            is_new &= ~(np.isin(hashes, seen) | np.isin(split.images.hashes, seen))
+            is_new &= ~is_among(split, seen, hashes)
     rows = np.flatnonzero(is_new)[np.sort(np.unique(hashes[is_new], return_index=True)[1])]
     if not len(rows):
         raise UserError(f"The model was trained on every image of {source}. Give other images.")
@@ -70,9 +71,10 @@ def score_models(
         (*c.class_names, *dict.fromkeys(n for n in known if n not in c.class_names))
         for c in classifiers
     ]
+    # The images are the same for every model, so one search for shots serves all.
     splits = [
-        load_labelled(keys, classifier.preprocessing, own)
-        for classifier, own in zip(classifiers, names, strict=True)
+        load_labelled(keys | {"find_shots": False} if n else keys, classifier.preprocessing, own)
+        for n, (classifier, own) in enumerate(zip(classifiers, names, strict=True))
     ]
     rows = unseen_rows(list(zip(classifiers, splits, strict=True)), source)
     groups = None if (every := groups_of(splits[:1])) is None else every[rows]

@@ -38,7 +38,7 @@ def check(classifier: BaseClassifier, page: Path, force: bool, answers: str | No
             "it another name than --out."
         )
     outputs.check_output(page, functools.partial(is_page, kind="Unfamiliar images"), force)
-    outputs.check_output(table, lambda path: edits.is_edited(path) is False, force)
+    outputs.check_output(table, edits.is_as_written, force)
 
 
 def grouped(features: np.ndarray, familiarity: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:

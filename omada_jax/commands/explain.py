@@ -17,10 +17,10 @@ def main(argv: Sequence[str]) -> int:
     options = _parser().parse_args(argv)
     # These load JAX, which --help does not need.
     from omada_jax.bundle import explaining
-    from omada_jax.data import list_images
+    from omada_jax.data.sources.image_files import list_each_once
     from omada_jax.reports.pictures import is_page
 
-    paths = list(dict.fromkeys(path for given in options.images for path in list_images(given)))
+    paths = list_each_once(options.images)
     if len(paths) > explaining.MOST_IMAGES:
         raise UserError(
             f"These are {len(paths):,} images, and a page explains at most "

@@ -35,8 +35,7 @@ def main(argv: Sequence[str]) -> int:
     if options.chart:
         if options.chart.suffix.lower() != ".png":
             raise UserError(f"The chart is a PNG, so end {options.chart} in .png.")
-        is_ours = lambda path: edits.is_edited(path) is False  # noqa: E731
-        outputs.check_output(options.chart, is_ours, options.force)
+        outputs.check_output(options.chart, edits.is_as_written, options.force)
 
     found = read_spot_checks(options.answers, decision.class_names)
     done = [check for check in found.checks if check.is_wrong is not None]

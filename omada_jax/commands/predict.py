@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
     # These load JAX, which --help does not need.
     from omada_jax.bundle import open_classifier, strangers
     from omada_jax.bundle.streaming import stream_labels
-    from omada_jax.data import list_images
+    from omada_jax.data.sources.image_files import list_each_once
     from omada_jax.reports.answers import is_unedited, shares_text
 
     classifier = open_classifier(options.model, options.decide)
@@ -46,7 +46,7 @@ def main(argv: Sequence[str]) -> int:
     check_output()
     if options.strangers:
         strangers.check(classifier, options.strangers, options.force, options.out)
-    paths = list(dict.fromkeys(path for given in options.images for path in list_images(given)))
+    paths = list_each_once(options.images)
     with _destination(options.out) as add:
         how = (options.abstain_below, options.decide, options.adapt, options.spot_check)
         totals, readable, adaptation = stream_labels(classifier, paths, add, *how)

@@ -7,9 +7,9 @@ little evidence for any class in it, and so its top logit is low.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 _FEWEST_ROWS = 50
+_NORMAL_IQR = 1.3489795003921634  # Importing scipy.stats for it would slow every start.
 # What the standardised logit weighs, beside the standardised logarithm of the distance.
 _WEIGHT = 1.5
 _MOST_DEVIATIONS = 8.0
@@ -48,7 +48,7 @@ class TopLogit(NamedTuple):
         usual = totals / (np.bincount(answers, minlength=classes) + _PRIOR_ROWS)
         distances = _log_distances(familiarity, np)
         # By quartiles, since near copies have distances of almost nothing.
-        slope = _WEIGHT * stats.iqr(distances, scale="normal")
+        slope = _WEIGHT * np.ptp(np.percentile(distances, [25, 75])) / _NORMAL_IQR
         far = np.quantile(distances, 1 - _BY_DISTANCE)
         found = cls(*(np.asarray(x, np.float32) for x in (usual, top.std(), slope, far, 0)))
         lowest = np.quantile(distances + found._for_logits(logits, np), 1 - _WITH_LOGIT)

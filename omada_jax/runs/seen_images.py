@@ -41,12 +41,13 @@ def find(start: Start, dataset: Dataset, config: DataSettings) -> np.ndarray:
         with contextlib.suppress(UserError):
             as_then = examine(resolve(config), lambda _: view)[1].dataset
             sets += [as_then] if as_then else []
-    found = [ids_of(s)[_is_among(s, start.seen)] for each in sets for s in splits.of(each)]
+    found = [ids_of(s)[is_among(s, start.seen)] for each in sets for s in splits.of(each)]
     return np.unique(np.concatenate([start.seen, *found]))
 
 
-def _is_among(split: Split, seen: np.ndarray) -> np.ndarray:
-    found = np.isin(pixel_hashes(split.images), seen)
+def is_among(split: Split, seen: np.ndarray, hashes: np.ndarray | None = None) -> np.ndarray:
+    """`hashes` are the split's `pixel_hashes`, if the caller has them."""
+    found = np.isin(pixel_hashes(split.images) if hashes is None else hashes, seen)
     if isinstance(split.images, LazyImages):
         found |= np.isin(split.images.hashes, seen)
     return found

@@ -11,13 +11,13 @@ import numpy as np
 
 from omada_jax.data.images.pictures import UnreadableImage
 from omada_jax.data.images.preprocessing import read_image
-from omada_jax.data.sources.image_files import list_images
+from omada_jax.data.sources.image_files import list_each_once
 from omada_jax.decision.answer_table import Totals, answers_csv, facts_of
 from omada_jax.decision.rule import check_spot_share
 from omada_jax.errors import UserError
 from omada_jax.evaluation.pooling import log_pooled, softmax
 from omada_jax.serving.onnx_model import OnnxModel
-from omada_jax.storage.edits import is_edited, recording
+from omada_jax.storage.edits import is_as_written, recording
 
 _FILES_AT_ONCE = 32
 
@@ -27,7 +27,7 @@ def main(bundle: Path, argv: Sequence[str] | None = None) -> int:
     try:
         check_spot_share(options.spot_check)
         _check_output(options)
-        paths = list(dict.fromkeys(p for given in options.images for p in list_images(given)))
+        paths = list_each_once(options.images)
         model, totals = OnnxModel(bundle), Totals()
         _write(_table(model, paths, options.spot_check, totals), options)
     except (UserError, OSError) as error:
@@ -66,7 +66,7 @@ def _check_output(options: argparse.Namespace) -> None:
     out = options.out
     if out and out.is_dir():
         raise UserError(f"{out} is a folder. Name a file.")
-    is_taken = out and out.is_file() and out.stat().st_size and is_edited(out) is not False
+    is_taken = out and out.is_file() and out.stat().st_size and not is_as_written(out)
     if is_taken and not options.force:
         raise UserError(
             f"{out} exists, and is not this script's own earlier output, or was edited since. "

@@ -30,6 +30,11 @@ def is_edited(path: Path) -> bool | None:
     return record.read_bytes() != checksum(path).encode()
 
 
+def is_as_written(path: Path) -> bool:
+    """Whether it is on record as ours, and unchanged."""
+    return is_edited(path) is False
+
+
 @contextlib.contextmanager
 def recording(path: Path) -> Iterator[None]:
     """Around the step that replaces a file. A break in between leaves no false record."""

@@ -41,6 +41,11 @@ def list_images(path: str | Path) -> list[Path]:
     return images
 
 
+def list_each_once(paths: Iterable[str | Path]) -> list[Path]:
+    """`list_images` of each in turn, without repeats."""
+    return list(dict.fromkeys(image for path in paths for image in list_images(path)))
+
+
 def other_formats(paths: Iterable[str]) -> str:
     """Names images among these in a format that is not read, and the remedy; or else is empty."""
     paths = list(paths)
