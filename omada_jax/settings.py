@@ -59,6 +59,7 @@ class DataSettings(Section):
     group_pattern: str = ""  # Finds the group in a file's name.
     groups_by_class: bool = False  # Whether a group's name means another object in each class.
     find_shots: bool = False  # Hold out together the images that show one object.
+    ood_sets: str = ""  # NAME=SOURCE, parted by commas: unfamiliar images, scored as OpenOOD does.
 
 
 class ShiftSettings(Section):
@@ -168,6 +169,7 @@ class GeneratorSettings(Section):
     adversarial: bool = True
     prior_weight: float = 0.01
     projection: bool = False
+    own: str = ""  # MODULE:NAME of an autoencoder, which takes the place of ours.
 
 
 class AttackSettings(Section):
@@ -185,6 +187,7 @@ class AttackSettings(Section):
     reencode: bool = False
     share_teachers: bool = False
     generator: str = "last"  # Or "best": which of the generator's weights make the set.
+    set: str = ""  # An .npz of finished images and soft labels, which needs no generator.
 
 
 class EvaluationSettings(Section):
