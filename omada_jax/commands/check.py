@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         flag, meaning = f"--{key.replace('_', '-')}", f"as --config.data.{key}"
         if isinstance(value, bool):
             parser.add_argument(flag, action="store_true", default=None, help=meaning)
-        elif key not in ("source", "ood_source"):
+        elif key not in ("source", "ood_source", "ood_sets"):
             metavar = "N" if isinstance(value, int) else "TEXT"
             parser.add_argument(flag, type=type(value), metavar=metavar, help=meaning)
     return parser

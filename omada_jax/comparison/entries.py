@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from omada_jax.config.checks import check_config
 from omada_jax.config.defaults import default_config, freeze
 from omada_jax.config.loading import load_config, set_value, split_spec
+from omada_jax.data import ood_sets
 from omada_jax.errors import UserError
 from omada_jax.methods import find_method, fits_head
 from omada_jax.networks.backbones import Backbone
@@ -37,7 +38,8 @@ class Job:
         return f"{self.config.method}{kind}-seed{self.config.seed}{member}-{settings}"
 
     def without_locations(self) -> "Job":
-        return self.changed(dict.fromkeys(LOCATIONS, ""))
+        names = ood_sets.without_sources(freeze(self.config).data)
+        return self.changed(dict.fromkeys(LOCATIONS, "") | {ood_sets.KEY: names})
 
     def changed(self, values: Mapping[str, Any]) -> "Job":
         config = copy.deepcopy(self.config)

@@ -11,6 +11,7 @@ from omada_jax.comparison import details
 from omada_jax.evaluation import Predictions, summarise
 from omada_jax.evaluation.metrics import measure_outcomes
 from omada_jax.evaluation.outcomes import outcomes_of
+from omada_jax.reports.comparison import ood_figures
 from omada_jax.runs.workdir import read_record
 from omada_jax.storage import files
 
@@ -48,6 +49,7 @@ class Finished:
         figures |= {"temperature": metrics["temperature"], "seconds": seconds}
         for prefix, (section, names) in _OF_SECTIONS.items():
             figures |= {prefix + n: metrics[section][n] for n in names if section in metrics}
+        figures |= ood_figures.figures_of(metrics)
         figures |= {n: metrics["generator"][n] for n in _OF_GENERATOR if "generator" in metrics}
         for name in ("accuracy", "ece", "gap") if "members" in metrics else ():
             figures[f"member_{name}"] = float(np.mean([own[name] for own in metrics["members"]]))

@@ -11,7 +11,10 @@ from omada_jax.comparison.finished import Finished
 
 NO_DIFFERENCE = "no clear difference"
 ONE_SEED = "needs two seeds"
-_HIGHER_IS_BETTER = ("accuracy", "ood_auroc", "shift_accuracy", "latent_accuracy", "class_kept")
+_HIGHER_IS_BETTER = (
+    *("accuracy", "ood_auroc", "shift_accuracy", "latent_accuracy", "class_kept"),
+    *("auroc", "aupr", "aupr_in"),  # The last part of a name under ood_sets.
+)
 # Neither direction of these is better as such.
 _NO_BETTER_SIDE = ("gap", "confidence", "temperature", "seconds", "member_gap")
 
@@ -109,4 +112,5 @@ def _verdict(metric: str, interval: list[float] | None) -> str:
     higher, plain = interval[0] > 0, metric.removesuffix("_scaled")
     if plain in _NO_BETTER_SIDE:
         return "higher" if higher else "lower"
-    return "better" if higher == (plain.removeprefix("member_") in _HIGHER_IS_BETTER) else "worse"
+    wants_more = plain.removeprefix("member_").rpartition(".")[2] in _HIGHER_IS_BETTER
+    return "better" if higher == wants_more else "worse"

@@ -16,6 +16,7 @@ from omada_jax.comparison.published import TABLES
 from omada_jax.comparison.runner import Runner
 from omada_jax.errors import unknown_choice
 from omada_jax.reports.comparison import comparison_tables as tables
+from omada_jax.reports.comparison import ood_figures
 from omada_jax.reports.comparison.charts import CURVES, Chart
 from omada_jax.reports.comparison.comparison_page import charts_of, render_comparison
 from omada_jax.reports.terminal import as_text
@@ -107,9 +108,11 @@ class Study:
             tables.differences_table(comparison),
         )
         charts = charts_of(comparison)
-        write_charts(self.output / "charts", charts, replacing=[*tables.COLUMNS, *CURVES])
+        of_sets = [path.stem for path in self.output.glob(f"charts/{ood_figures.PREFIX}*.png")]
+        write_charts(self.output / "charts", charts, [*tables.COLUMNS, *CURVES, *of_sets])
+        shown = filter(None, (results, differences, tables.ood_table(comparison)))
         for suffix, text in {
-            "md": f"{tables.as_markdown(results)}\n{tables.as_markdown(differences)}",
+            "md": "\n".join(map(tables.as_markdown, shown)),
             "tex": tables.as_latex(results),
             "csv": tables.as_csv(comparison),
             "html": render_comparison(comparison, charts),

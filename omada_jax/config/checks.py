@@ -9,6 +9,7 @@ from omada_jax.classifier.model import ENSEMBLES
 from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import flatten
 from omada_jax.config.modules import is_own
+from omada_jax.data import ood_sets
 from omada_jax.errors import UserError, unknown_choice
 from omada_jax.methods import find_method, fits_head, trains_on_features
 from omada_jax.networks import build_network
@@ -91,6 +92,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
 
 def check_config(config: ConfigDict) -> None:
     _check_values(flatten(config))
+    ood_sets.sources(freeze(config).data)
     if not is_own(config.model.net):
         build_network(config.model.net, 2, config.model.depth, config.model.width)
     method = find_method(config.method)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]  # The content of a run's config.json.
 # Where data lies is no part of a run. Its content is, and is compared by fingerprint.
-LOCATIONS = ("data.source", "data.ood_source", "data.tfds_dir", "data.cache_dir")
+LOCATIONS = ("data.source", "data.ood_source", "data.ood_sets", "data.tfds_dir", "data.cache_dir")
 
 
 def _phases() -> "Mapping[str, Phase]":
@@ -42,7 +42,7 @@ def recipe(phase: str, record: Record) -> dict[str, Any]:
     splits = [*own.splits.split(), *own.more_splits(config)]
     return {
         "settings": {k: changed[k] for k in changed if own.reads(k) and k not in LOCATIONS},
-        "images": [data["fingerprints"][split] for split in splits],
+        "images": [data["fingerprints"].get(split) for split in splits],
         "num_classes": data["inputs"]["num_classes"],
         "after": [artefacts.name_for(name, recipe(name, record)) for name in own.after(config)],
         **own.declared(config),

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from omada_jax.config.defaults import freeze
 from omada_jax.config.hand_over import handed_over, is_asked_for, is_scarce
 from omada_jax.config.loading import with_defaults
 from omada_jax.config.older_defaults import as_begun
+from omada_jax.data import ood_sets
 from omada_jax.data.images.lazy import Pixels
 from omada_jax.data.loading import as_stored
 from omada_jax.data.quality import shots
@@ -74,6 +75,7 @@ class Plan:
     seen_before: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
     # Plans another config for the same folder and source.
     remake: "Callable[[ConfigDict], Plan] | None" = None
+    ood_sets: Mapping[str, Pixels] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.features is not self.representation.features:  # They were given on their own.
@@ -218,6 +220,7 @@ def make_plan(
         stored = [*stored, *(each for run in runs for each in workdir.trained_on(run))]
         dataset, ood = _read_data(config, dataset, parts, path, [*stored, *parts.trained_on])
         dataset, seen = _without_seen(dataset, freeze(config).data, parts, runs)
+    sets = same_data_as.ood_sets if same_data_as else ood_sets.load(freeze(config).data, dataset)
     shape = (len(dataset.train), *dataset.image_shape)
     hands_over = hands_over and is_asked_for(config) and is_scarce(config, shape)
     if hands_over and (ours := handed_over(config)) is not config:
@@ -231,8 +234,9 @@ def make_plan(
         facts = same_data_as.record["dataset"] | {"inputs": dataclasses.asdict(inputs)}
         record = same_data_as.record | {"config": config.to_dict(), "dataset": facts}
     else:
-        ood_fingerprint = "" if ood is None else data.Split(ood, np.zeros(len(ood))).fingerprint()
-        record = workdir.describe(config, dataset, inputs, ood_fingerprint)
+        record = workdir.describe(config, dataset, inputs, "" if ood is None else _fingerprint(ood))
+        if sets:
+            record["dataset"]["fingerprints"]["ood_sets"] = {n: _fingerprint(sets[n]) for n in sets}
     record["parts"] = parts.entries
     record |= {"effort": begun["effort"]} if "effort" in begun else {}
     path = workdir.numbered(path, record) if numbered else path
@@ -240,7 +244,7 @@ def make_plan(
     features = same_data_as.features if same_data_as else None
     plan = plan_on(config, path, dataset, parts, record, ood, features)
     remake = functools.partial(make_plan, folder=path, dataset=given, stored=stored)
-    plan = dataclasses.replace(plan, seen_before=seen, remake=remake)
+    plan = dataclasses.replace(plan, seen_before=seen, remake=remake, ood_sets=sets)
     parts.check(settings, plan.model)
     if parts.weights:
         parts.weights.weights_for(plan.model, dataset.class_names)
@@ -268,6 +272,10 @@ def plan_on(
     representation = kind.on(dataset, settings, parts, features)
     chosen = (representation.features, representation, learner_for(settings))
     return Plan(config, path, dataset, ood, model, record, parts, *chosen)
+
+
+def _fingerprint(images: Pixels) -> str:
+    return data.Split(images, np.zeros(len(images))).fingerprint()
 
 
 def _read_data(

@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import scipy.io
+from PIL import Image
 
 from omada_jax import data
 from omada_jax.data.sources import tfds_source
@@ -169,6 +170,29 @@ def test_of_svhn_only_the_wanted_split_is_fetched_through_two_hiccups(
             server.shutdown()
     assert asked == ["test_32x32.mat"] * 3
     assert examples(found) == examples(data.Split(IMAGES, (LABELS + 1) % 10))
+
+
+@needs_tensorflow
+@pytest.mark.extended
+def test_textures_of_many_sizes_serve_as_unfamiliar_images(tmp_path, in_children):
+    (tmp_path / "downloads/manual").mkdir(parents=True)
+    files = {}
+    for name, size, grey in (("a", (90, 40), 50), ("b", (30, 300), 200)):
+        Image.new("RGB", size, (grey,) * 3).save(jpeg := io.BytesIO(), "JPEG")
+        files[f"images/banded/{name}.jpg"] = jpeg.getvalue()
+    for split in ("train1", "test1", "val1"):
+        files[f"labels/{split}.txt"] = b"banded/a.jpg\nbanded/b.jpg\n"
+    with tarfile.open(tmp_path / "downloads/manual/dtd-r1.0.1.tar.gz", "w:gz") as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(f"dtd/{name}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    in_children(ACCEPT_ANY_ARCHIVE)
+    images = tfds_source.read_split("dtd", "test", str(tmp_path), str(tmp_path / "cache")).images
+    assert images.shape == (2, 256, 256, 3)
+    np.testing.assert_allclose(sorted(images.mean(axis=(1, 2, 3))), [50, 200], atol=2)
+    with pytest.raises(UserError, match="of one size"):
+        tfds_source.read("dtd", str(tmp_path), str(tmp_path / "cache"))
 
 
 @pytest.mark.parametrize(("tfds_dir", "switched_off"), [("", True), ("gs://private/tfds", False)])

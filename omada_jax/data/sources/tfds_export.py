@@ -17,12 +17,14 @@ import numpy as np
 import requests
 import tensorflow_datasets as tfds
 import urllib3
+from PIL import Image, ImageOps
 from tensorflow_datasets.core.download import downloader
 from tensorflow_datasets.core.utils import gcs_utils
 from tqdm import tqdm
 
 from omada_jax.data import cache
 from omada_jax.data.limits import MAX_CLASSES
+from omada_jax.data.source import SPLITS
 from omada_jax.data.sources.tfds_source import (
     FAILURE,
     MANIFEST,
@@ -41,6 +43,7 @@ _NETWORK_ERRORS = (
     tfds.download.DownloadError,
 )
 _RECORDS_PER_READ = 1024
+_SQUARE = (256, 256)  # For images that differ in size, as the textures of DTD do.
 _USUAL = ("cifar10", "cifar100", "svhn_cropped", "mnist", "fashion_mnist")
 _INSTALL = "pip install 'omada-jax[tfds]'"
 _LOCAL = "set data.source to local data: class folders, a CSV, an .npz file or IDX files."
@@ -74,7 +77,7 @@ def _prepared(name: str, tfds_dir: str, own_dir: str, splits: Sequence[str]) -> 
     if not builder.is_prepared() and not tfds_dir:
         # ArrayRecord files in TFDS's own folder would break the user's later `tfds.load`.
         builder = _builder(name, own_dir)
-    _check_features(name, builder.info.features)
+    _check_features(name, builder.info.features, is_trained_on=tuple(splits) == SPLITS)
     downloads, urls = f"{builder.data_dir_root}/downloads", list(builder.url_infos or ())
     if not builder.is_prepared() and builder.name == "svhn_cropped":
         # TFDS would fetch all of it, and 1.3 of its 1.6 GB are the `extra` split. A part is kept
@@ -144,13 +147,13 @@ def _builder(name: str, data_dir: str | None) -> Any:
         ) from error
 
 
-def _check_features(name: str, features: Any) -> None:
+def _check_features(name: str, features: Any, is_trained_on: bool) -> None:
     """Refuses a data set that is of no use before it is downloaded."""
     image, label = map(dict(features.items()).get, ("image", "label"))
     if not (
         isinstance(image, tfds.features.Image)
         and isinstance(label, tfds.features.ClassLabel)
-        and None not in image.shape
+        and None not in (image.shape if is_trained_on else image.shape[2:])
         and image.np_dtype == np.uint8
         and (label.num_classes or 0) <= MAX_CLASSES
     ):
@@ -165,17 +168,19 @@ def _export(name: str, builder: Any, wanted: Sequence[str], out: Path) -> None:
     splits = [split for split in wanted if split.partition("[")[0] in info.splits]
     if not splits:
         raise unknown_choice(f"split of {PREFIX}{name}", wanted[0], info.splits)
+    shape = info.features["image"].shape
+    shape = (*_SQUARE, shape[2]) if None in shape else shape
     for split in splits:
         count = info.splits[split].num_examples
         images_path, labels_path = array_paths(out, split)
         with (
-            cache.writing(images_path, (count, *info.features["image"].shape)) as images,
+            cache.writing(images_path, (count, *shape)) as images,
             cache.writing(labels_path, (count,), np.int32) as labels,
         ):
             examples = _examples(builder, split)
             bar = tqdm(examples, f"Reading {split}", count, leave=False, delay=1, disable=None)
             for row, example in zip(range(count), bar, strict=True):
-                images[row], labels[row] = example["image"], example["label"]
+                images[row], labels[row] = _fitted(example["image"], shape), example["label"]
             if (labels < 0).any():
                 raise UserError(
                     f"The {split} split of {PREFIX}{name} has no labels.\n"
@@ -183,6 +188,14 @@ def _export(name: str, builder: Any, wanted: Sequence[str], out: Path) -> None:
                 )
     manifest = {"splits": splits, "class_names": info.features["label"].names}
     (out / MANIFEST).write_text(json.dumps(manifest), "utf-8")
+
+
+def _fitted(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Its middle square, if it does not have that shape."""
+    if image.shape == tuple(shape):
+        return image
+    picture = Image.fromarray(image[..., 0] if shape[2] == 1 else image)
+    return np.asarray(ImageOps.fit(picture, _SQUARE)).reshape(shape)
 
 
 def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from omada_jax.reports.comparison.comparison_tables import COLUMNS, Comparison
+from omada_jax.reports.comparison import ood_figures
+from omada_jax.reports.comparison.comparison_tables import Comparison, column_of
 from omada_jax.reports.figures import comparison_figures as figures
 from omada_jax.reports.figures.drawing import png_and_pdf
 
@@ -23,7 +24,7 @@ class Row(NamedTuple):
         return self.comparison.get("details", {}).get(self.name, {})
 
     def bar(self, metric: str) -> figures.Bar | None:
-        own, scale = self.variant.format(metric), COLUMNS[metric].scale
+        own, scale = self.variant.format(metric), column_of(metric).scale
         found = {**self.details.get("figures", {}), **self.comparison["methods"][self.name]}.get(
             own
         )
@@ -78,7 +79,7 @@ def chart(name: str, kind: str, rows: Rows, title: str = "") -> Chart:
     lacking = {
         label: rows[g][label] for g, own in picked.items() for label in own if not own[label]
     }
-    caption = CURVES.get(kind) or f"{COLUMNS[kind].title}: mean ± standard deviation over seeds."
+    caption = CURVES.get(kind) or f"{column_of(kind).title}: mean ± standard deviation over seeds."
     if not found:
         why = _why_missing(kind, next(iter(lacking.values())))
         return Chart(name, caption, note=f"It is left out, because {why}.")
@@ -101,7 +102,7 @@ def _draw(kind: str, found: figures.Grouped[Any], title: str, rows: Rows) -> Fig
             "temperature": figures.temperature_curves,
         }[kind](found, title)
     is_share = is_share_of_right(kind)
-    return figures.grouped_bars(found, COLUMNS[kind].title, title, is_share, is_share)
+    return figures.grouped_bars(found, column_of(kind).title, title, is_share, is_share)
 
 
 def _why_missing(kind: str, row: Row) -> str:
@@ -109,6 +110,8 @@ def _why_missing(kind: str, row: Row) -> str:
     needs_test = kind == "severity" or metric.startswith(("ood_", "shift_"))
     if row.comparison["split"] != "test" and (needs_test or metric.endswith(("_last", "_pass"))):
         return "only --split test measures it"
+    if metric.startswith(ood_figures.PREFIX):
+        return "that set is not in their data.ood_sets"
     if metric.startswith("ood_") and "ood_auroc" not in measured:
         return NO_OOD
     if needs_test and not metric.startswith("ood_") and "shift_ece" not in measured:

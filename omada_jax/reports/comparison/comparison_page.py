@@ -20,6 +20,7 @@ def render_comparison(comparison: tables.Comparison, charts: Sequence[Chart] | N
         verdicts=tables.verdicts(comparison),
         results=tables.results_table(comparison),
         differences=tables.differences_table(comparison),
+        ood=tables.ood_table(comparison),
         charts=charts_of(comparison) if charts is None else charts,
     )
 
@@ -59,7 +60,7 @@ def bar_chart(comparison: tables.Comparison, metric: str) -> bytes:
 
 
 def _bars(comparison: tables.Comparison, metric: str) -> Figure:
-    column = tables.COLUMNS[metric]
+    column = tables.column_of(metric)
     rows = {name: row for name, row in comparison["methods"].items() if metric in row}
     series = {metric: ("as trained", BLUE)}
     if f"{metric}_scaled" in tables.COLUMNS:

@@ -5,6 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from omada_jax.evaluation.ood_scores import SCORES
+from omada_jax.reports.comparison import ood_figures
+from omada_jax.reports.comparison.ood_figures import name_of
 from omada_jax.reports.tables import csv_text
 
 Comparison = Mapping[str, Any]
@@ -43,7 +46,17 @@ _LATEX |= {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": 
 
 def columns_of(comparison: Comparison) -> dict[str, Column]:
     rows = comparison["methods"].values()
-    return {name: column for name, column in COLUMNS.items() if any(name in row for row in rows)}
+    named = {metric: column_of(metric) for metric in ood_figures.headline(comparison)}
+    columns = {name: COLUMNS[name] for name in COLUMNS if name != "seconds"} | named
+    columns["seconds"] = COLUMNS["seconds"]
+    return {name: column for name, column in columns.items() if any(name in row for row in rows)}
+
+
+def column_of(metric: str) -> Column:
+    if metric.startswith(ood_figures.PREFIX):
+        _, name, score, measure = metric.split(".")
+        return Column(f"{measure.upper()} {name}" + f" ({score})" * (score != "msp"), 1, ".3f")
+    return COLUMNS[metric]
 
 
 def results_table(comparison: Comparison) -> Table:
@@ -58,6 +71,19 @@ def results_table(comparison: Comparison) -> Table:
             cells = [c.show(theirs[m]) if m in theirs else "" for m, c in columns.items()]
             table.append([f"{name}, published", *cells, ""])
     return table
+
+
+def ood_table(comparison: Comparison) -> Table:
+    """Every score on every set of `data.ood_sets`. Without such sets it is empty."""
+    measures, column = ("auroc", "aupr", "fpr95"), Column("", 1, ".3f")
+    rows = [
+        [name, score, method, *(spread(row.get(name_of(name, score, m)), column) for m in measures)]
+        for name in ood_figures.sets_in(comparison)
+        for score in SCORES
+        for method, row in comparison["methods"].items()
+        if name_of(name, score) in row
+    ]
+    return rows and [["Set", "Score", "Method", *map(str.upper, measures)], *rows]
 
 
 def differences_table(comparison: Comparison) -> Table:
@@ -93,9 +119,10 @@ def verdicts(comparison: Comparison) -> list[str]:
     sentences = []
     for name, row in comparison["differences"].items():
         grouped: dict[str, list[str]] = {}
-        for metric in ("accuracy", "ece", "nll", "nll_scaled", "ood_auroc", "shift_accuracy"):
+        usual = ("accuracy", "ece", "nll", "nll_scaled", "ood_auroc", "shift_accuracy")
+        for metric in (*usual, *ood_figures.headline(comparison)):
             if metric in row:
-                title = COLUMNS[metric].title.replace(" %", "").replace("Accuracy", "accuracy")
+                title = column_of(metric).title.replace(" %", "").replace("Accuracy", "accuracy")
                 grouped.setdefault(row[metric]["verdict"], []).append(title)
         if row["accuracy"]["interval"] is None:
             told = "one seed cannot tell a difference from noise"

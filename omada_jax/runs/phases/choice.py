@@ -34,7 +34,7 @@ def frozen_plan(plan: Plan) -> Plan:
     frozen = plan_on(
         config, folder, plan.dataset, plan.parts, record, plan.ood_images, plan.features
     )
-    return dataclasses.replace(frozen, seen_before=plan.seen_before)
+    return dataclasses.replace(frozen, seen_before=plan.seen_before, ood_sets=plan.ood_sets)
 
 
 def _make(plan: Plan, prepared: Prepared) -> None:

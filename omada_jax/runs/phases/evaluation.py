@@ -16,7 +16,7 @@ from omada_jax.data.quality.copies import Copies
 from omada_jax.data.quality.shots import groups_of
 from omada_jax.evaluation import Predictions, measure, summarise
 from omada_jax.evaluation.summary import ood_detection
-from omada_jax.runs import corrected_images, decisions, results
+from omada_jax.runs import corrected_images, decisions, ood_benchmark, results
 from omada_jax.runs.estimates.stopwatch import timed
 from omada_jax.runs.objects import Objects
 from omada_jax.runs.phases import choice
@@ -81,6 +81,8 @@ def _make(plan: Plan, prepared: Prepared) -> None:
         if ood is not None:
             foreign = Predictions(trained.logits(used, ood, True))
             metrics["ood_one_pass"] = ood_detection(once.confidence, foreign.confidence)
+    if plan.ood_sets:
+        metrics["ood_sets"] = ood_benchmark.measure(plan, trained, predictions["test"].logits)
     if config.shift.source:
         metrics["shift"] = shift.evaluate_shift(
             config.shift, plan.dataset, on_corrupted, config.data.tfds_dir
@@ -118,6 +120,7 @@ def _divergence(history: list[loop.Row], classes: int) -> str | None:
 def _describe(plan: Plan) -> tuple[str, str]:
     source = plan.settings.shift.source
     sets = ["test"] + ["out-of-distribution"] * (plan.ood_images is not None)
+    sets += [f"{name} ({len(images):,} unfamiliar)" for name, images in plan.ood_sets.items()]
     return "evaluation", ", ".join(sets + [f"shift ({source})"] * bool(source))
 
 
@@ -132,7 +135,7 @@ def _time(plan: Plan, trial: Trial) -> None:
     config, dataset, corrupted = plan.settings.evaluation, plan.dataset, corrupted_images(plan)
     images = 2 * len(dataset.test) + len(dataset.validation) / trial.validation_share + corrupted
     images += 0 if plan.ood_images is None else len(plan.ood_images)
-    seconds = images * trial.seconds_an_image
+    seconds = (images + ood_benchmark.passes(plan)) * trial.seconds_an_image
     if plan.settings.shift.source == "computed":
         few = dataset.test.images[
             : max(1, _CORRUPTED_PIXELS_TO_TIME // dataset.image_shape[0] ** 2)
@@ -156,7 +159,7 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
     kept = len(dataset.test) + len(dataset.validation)
     kept += 0 if plan.ood_images is None else len(plan.ood_images)
     # The test images are predicted with the best weights and with the last.
-    images = kept + len(dataset.test) + corrupted_images(plan)
+    images = kept + len(dataset.test) + corrupted_images(plan) + ood_benchmark.passes(plan)
     logits = 4 * kept * model.count_members() * dataset.num_classes
     return Work(
         images=images,
@@ -166,8 +169,9 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
 
 
 PHASE = Phase(
-    "evaluation decision shift data.ood_source",
+    "evaluation decision shift data.ood_source data.ood_sets",
     "test ood",
+    more_splits=lambda config: ["ood_sets"] if config.data.ood_sets else [],
     after=lambda config: ["choice" if choice.is_needed(config) else "classifier"],
     make=_make,
     describe=_describe,

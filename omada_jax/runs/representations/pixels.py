@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from etils import epath
 
-from omada_jax.classifier.descriptors import Describer
-from omada_jax.classifier.model import Inputs, Model
+from omada_jax.classifier.descriptors import Describer, embedding
+from omada_jax.classifier.model import Inputs, Model, images_at_once
 from omada_jax.data import Dataset
 from omada_jax.omada.attack.explore import Exploration
 from omada_jax.omada.generator.networks import Architecture
@@ -22,12 +23,13 @@ from omada_jax.runs.fitness import verdicts
 from omada_jax.runs.fitness.watch import WatchedTask
 from omada_jax.runs.learners.training_loop import LoopLearner
 from omada_jax.runs.representations.representation import Representation
-from omada_jax.runtime import loop
+from omada_jax.runtime import devices, loop
 from omada_jax.settings import Settings
 from omada_jax.storage import files
 from omada_jax.storage.artefacts import Artefact
 
 if TYPE_CHECKING:
+    from omada_jax.runs.decisions import Describe
     from omada_jax.runs.parts import Parts
     from omada_jax.runs.phases.phase import Prepared
     from omada_jax.runs.plan import Plan
@@ -115,6 +117,11 @@ class RawPixels(Representation):
     @classmethod
     def on(cls, dataset: Dataset, settings: Settings, parts: Parts, features: Any) -> RawPixels:
         return cls()
+
+    def embedder(self, model: Model, variables: Any) -> Describe:
+        batch = images_at_once(model.inputs.image_shape, 64) * devices.count()
+        of_rows = devices.RowMap(functools.partial(embedding, model), batch)
+        return functools.partial(of_rows, devices.replicate(variables))
 
     def fixed_descriptors(self, plan: Plan) -> np.ndarray:
         describe = Describer(plan.model, None)

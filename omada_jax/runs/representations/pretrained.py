@@ -147,7 +147,7 @@ class FrozenFeatures(_OnBackbone):
         return rows
 
     def _passes(self, plan: Plan) -> tuple[list[LazyImages], int]:
-        ood = [plan.ood_images] if isinstance(plan.ood_images, LazyImages) else []
+        ood = [s for s in (plan.ood_images, *plan.ood_sets.values()) if isinstance(s, LazyImages)]
         return [*(split.images for split in self.features.splits), *ood], corrupted_images(plan)
 
 

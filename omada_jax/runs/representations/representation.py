@@ -146,6 +146,10 @@ class Representation(abc.ABC):
         """From the learner's inputs to the descriptors by which familiarity is judged."""
         return Describer(model, variables)
 
+    def embedder(self, model: Model, variables: Any) -> Describe:
+        """From the learner's inputs to the network's own features, as `Classifier.embed` has."""
+        return self.describer(model, variables)
+
     @abc.abstractmethod
     def fixed_descriptors(self, plan: Plan) -> np.ndarray:
         """For all three splits, descriptors that owe nothing to the run's training."""
