@@ -1,7 +1,6 @@
 """`omada score`: the metrics and the report for any model's predictions."""
 
 import argparse
-import functools
 import json
 import logging
 import textwrap
@@ -10,11 +9,13 @@ from pathlib import Path
 
 from omada_jax.commands import file_flags
 from omada_jax.errors import UserError
+from omada_jax.evaluation.declared import names_of_classes
 from omada_jax.evaluation.readers.files import PredictionFile, read_predictions
 from omada_jax.evaluation.summary import BOOTSTRAP_LIMIT, RESAMPLES, flattened, summarise
 from omada_jax.reports import ReportInputs, render_report
 from omada_jax.reports.inputs import check_target_error
-from omada_jax.reports.pictures import is_page
+from omada_jax.reports.page import is_report
+from omada_jax.reports.titles import title_of
 from omada_jax.reports.verdict.verdict_text import verdict_text
 from omada_jax.storage import outputs
 
@@ -37,7 +38,6 @@ def main(argv: Sequence[str]) -> int:
     check_target_error(options.target_error)
     if options.report:
         sources = [options.file, options.validation, options.ood]
-        is_report = functools.partial(is_page, kind="Calibration report")
         outputs.check_output(options.report, is_report, options.force, sources)
     inputs = _of_model(options) if options.data else _of_files(options)
     for warning in inputs.metrics["warnings"]:
@@ -65,7 +65,8 @@ def _of_model(options: argparse.Namespace) -> ReportInputs:
         scored.predictions, None, None, options.bins, options.bootstrap, options.seed
     )
     return ReportInputs(
-        title=f"{options.file} on {options.data}",
+        title=title_of(Path(options.data).name, scored.class_names),
+        subtitle=f"The model {options.file}, on {options.data}.",
         metrics=summary
         | {"applied_temperature": scored.temperature}
         | ({"decision": scored.decision} if scored.decision else {}),
@@ -73,6 +74,7 @@ def _of_model(options: argparse.Namespace) -> ReportInputs:
         class_names=scored.class_names,
         test_images=scored.images,
         test_names=scored.files,
+        test_answers=scored.answers if scored.decision else None,
         target_error=options.target_error,
         bins=options.bins,
     )
@@ -101,7 +103,9 @@ def _of_files(options: argparse.Namespace) -> ReportInputs:
             "Fit the temperature on other data."
         )
     return ReportInputs(
-        title=options.file.name,
+        title=title_of(
+            options.file.name, names_of_classes(test.class_names, test.predictions.classes)
+        ),
         metrics=summary,
         test=test.predictions,
         validation=validation,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from omada_jax.decision import Answers, Decision
 from omada_jax.decision.fitting import threshold_alone
 from omada_jax.decision.judging import judge, untested
 from omada_jax.decision.request import checked_rate
@@ -15,8 +16,12 @@ from omada_jax.evaluation.declared import names_of_classes
 from omada_jax.evaluation.metrics import errors_by_answer
 from omada_jax.evaluation.outcomes import Outcomes, outcomes_of
 from omada_jax.evaluation.predictions import Predictions
+from omada_jax.reports.examples import Examples
 
 __all__ = ["ReportInputs", "check_target_error"]
+
+# With fewer test rows, accuracy is uncertain by five points or more.
+_SMALL_TEST = 100
 
 
 class LatentWording(NamedTuple):
@@ -62,6 +67,9 @@ class ReportInputs:
     target_error: float = 0.05
     bins: int = 15
     latent_wording: LatentWording = field(default_factory=LatentWording)
+    subtitle: str = ""
+    test_answers: Answers | None = None
+    held_out: Examples | None = None
 
     def __post_init__(self) -> None:
         check_target_error(self.target_error)
@@ -93,11 +101,28 @@ class ReportInputs:
         """The test outcomes at the fitted temperature."""
         return self.outcomes if self.temperature == 1 else outcomes_of(self.test, self.temperature)
 
+    @property
+    def has_small_test(self) -> bool:
+        """Whether the test rows are too few to judge the model by them alone."""
+        return self.test.rows < _SMALL_TEST
+
     @cached_property
-    def decision(self) -> Mapping[str, Any]:
-        """A run's own, or else a threshold for `target_error` at the fitted temperature."""
-        if "decision" in self.metrics:
-            return self.metrics["decision"]
+    def examples(self) -> Examples:
+        """The test rows, with the answers of the decision if those are known."""
+        names, images, answers = self.test_names, self.test_images, self.test_answers
+        if "decision" not in self.metrics:
+            test = self.scaled_outcomes
+            taken = self._threshold.on_calibrated(test.confidence[:, None], None)
+            answers = replace(taken, probabilities=test.probs, labels=test.predicted)
+        return Examples(
+            self.outcomes,
+            lambda row: f"row {row}" if names is None else str(names[row]),
+            None if images is None else images.__getitem__,
+            answers,
+        )
+
+    @cached_property
+    def _threshold(self) -> Decision:
         held_out = self.test if self.validation is None else self.validation
         outcomes = (
             self.scaled_outcomes
@@ -105,7 +130,14 @@ class ReportInputs:
             else outcomes_of(held_out, self.temperature)
         )
         correct = outcomes.predicted == held_out.drawn_labels()
-        decision = threshold_alone(outcomes.confidence, correct, self.target_error, held_out.groups)
+        return threshold_alone(outcomes.confidence, correct, self.target_error, held_out.groups)
+
+    @cached_property
+    def decision(self) -> Mapping[str, Any]:
+        """A run's own, or else a threshold for `target_error` at the fitted temperature."""
+        if "decision" in self.metrics:
+            return self.metrics["decision"]
+        decision = self._threshold
         if self.validation is None:
             return untested(decision)
         test = self.scaled_outcomes

@@ -1,14 +1,14 @@
 """report.html: one page with no scripts, that loads nothing from anywhere."""
 
 import base64
-import io
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
 
+from omada_jax.reports import examples
 from omada_jax.reports.figures.calibration_figures import (
     gap_figure,
     ood_figure,
@@ -18,13 +18,17 @@ from omada_jax.reports.figures.calibration_figures import (
 from omada_jax.reports.figures.training_figures import GENERATOR_CURVES, curve_figure
 from omada_jax.reports.formats import METRICS, metric_table
 from omada_jax.reports.inputs import ReportInputs
+from omada_jax.reports.pictures import is_page, thumbnail
 from omada_jax.reports.tables import class_rows, names_of_classes
+from omada_jax.reports.verdict.findings import percent
 from omada_jax.reports.verdict.model_findings import verdict
+from omada_jax.reports.verdict.readiness import pledges, readiness, workload
 
 __all__ = ["render_report", "render_template"]
 
-_MISTAKES = 12
-_THUMBNAIL_SIDE = 192
+_KIND, _FORMER_KIND = "Model report", "Calibration report"
+_MISTAKES, _PICTURE_SIDE, _CONFUSIONS = 24, 448, 8
+_CLASSES_IN_MATRIX, _CLASSES_IN_WHOLE_MATRIX = 15, 100
 
 # Title, the series (key -> label), and whether they are percentages.
 _CLASSIFIER_CURVES = (
@@ -34,17 +38,14 @@ _CLASSIFIER_CURVES = (
 )
 
 
-class _Mistake(NamedTuple):
-    name: str
-    truth: str
-    answer: str
-    confidence: float
-    picture: bytes | None
-
-
 def render_report(inputs: ReportInputs) -> str:
     """The page, to be saved as UTF-8."""
     return render_template("report.html", **_context(inputs))
+
+
+def is_report(path: Path) -> bool:
+    """Whether this release or an earlier one wrote the page."""
+    return is_page(path, _KIND) or is_page(path, _FORMER_KIND)
 
 
 def render_template(template: str, /, **context: Any) -> str:
@@ -68,11 +69,19 @@ def _context(inputs: ReportInputs) -> dict[str, Any]:
     classes = class_rows(inputs.outcomes, inputs.class_names)
     decided = inputs.decision["test"]
     point = (decided["answered"], decided["error"]) if decided and decided["answered"] else None
+    findings = verdict(inputs)
     return {
+        "kind": _KIND,
         "inputs": inputs,
         "metrics": metrics,
         "figures": inputs.figures,
-        "findings": verdict(inputs),
+        "findings": findings,
+        "readiness": readiness(inputs, findings),
+        "pledges": pledges(inputs),
+        "risks": {entry["risk"] for entry in inputs.decision["promises"] if entry["made"]} - {None},
+        "workload": workload(inputs),
+        "percent": percent,
+        "picture": _picture,
         "warnings": list(dict.fromkeys([*inputs.warnings, *metrics.get("warnings", ())])),
         "columns": columns,
         "metric_rows": metric_rows,
@@ -84,7 +93,7 @@ def _context(inputs: ReportInputs) -> dict[str, Any]:
         "ood": None if inputs.ood is None else ood_figure(test, inputs.ood),
         "classes": sorted(classes, key=lambda row: 2 if row.accuracy is None else row.accuracy),
         "answers": sorted(inputs.answer_rows, key=lambda row: -row.n * (row.error or 0)),
-        "mistakes": _mistakes(inputs),
+        **_errors(inputs),
         "curves": _curves(inputs.history, "epoch", _CLASSIFIER_CURVES),
         "generator_curves": _curves(inputs.generator_history, "step", GENERATOR_CURVES),
     }
@@ -111,32 +120,27 @@ def _curves(
     return [(title, figure) for title, figure in drawn if figure]
 
 
-def _mistakes(inputs: ReportInputs) -> list[_Mistake]:
-    outcomes = inputs.outcomes
+def _errors(inputs: ReportInputs) -> dict[str, Any]:
+    """A small test set has too few mistakes to learn from, so the held-out rows join it."""
+    held_out = inputs.held_out if inputs.has_small_test else None
+    sets = [inputs.examples, *([held_out] if held_out else [])]
     names = names_of_classes(inputs.class_names, inputs.test.classes)
-    wrong = np.flatnonzero(outcomes.predicted != outcomes.labels)
-    worst = wrong[np.argsort(-outcomes.confidence[wrong], kind="stable")[:_MISTAKES]]
-    return [
-        _Mistake(
-            name=f"row {row}" if inputs.test_names is None else str(inputs.test_names[row]),
-            truth=names[outcomes.labels[row]],
-            answer=names[outcomes.predicted[row]],
-            confidence=float(outcomes.confidence[row]),
-            picture=None if inputs.test_images is None else _thumbnail(inputs.test_images[row]),
-        )
-        for row in worst.tolist()
-    ]
+    counts = examples.confusion_counts(sets)
+    shown = examples.matrix(counts, names, _CLASSES_IN_MATRIX)
+    has_whole = shown.is_part and len(names) <= _CLASSES_IN_WHOLE_MATRIX
+    return {
+        "held_out": held_out,
+        "matrix": shown,
+        "whole_matrix": examples.matrix(counts, names, len(names)) if has_whole else None,
+        "confusions": examples.commonest_confusions(counts, names, _CONFUSIONS),
+        "wrong": int(counts.sum() - counts.trace()),
+        "mistakes": examples.worst_mistakes(sets, names, _MISTAKES),
+    }
 
 
-def _thumbnail(pixels: np.ndarray) -> bytes:
-    pixels = np.asarray(pixels)
-    if pixels.ndim == 3:
-        pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]
-    image = Image.fromarray(pixels)
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG")
-    return buffer.getvalue()
+def _picture(pixels: np.ndarray) -> bytes:
+    pixels = np.atleast_3d(pixels)
+    return thumbnail(pixels[..., : 3 if pixels.shape[-1] >= 3 else 1], _PICTURE_SIDE, quality=88)
 
 
 def _shown(value: float | None, spec: str) -> str:

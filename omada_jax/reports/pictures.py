@@ -9,11 +9,11 @@ from PIL import Image
 _SIDE = 224
 
 
-def thumbnail(pixels: np.ndarray, side: int = _SIDE) -> bytes:
+def thumbnail(pixels: np.ndarray, side: int = _SIDE, quality: int = 75) -> bytes:
     """A JPEG, or a PNG if it is so small that its pixels show."""
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     image.thumbnail((side, side))
-    image.save(buffer := io.BytesIO(), "JPEG" if image.width > 64 else "PNG")
+    image.save(buffer := io.BytesIO(), "JPEG" if image.width > 64 else "PNG", quality=quality)
     return buffer.getvalue()
 
 

@@ -133,8 +133,12 @@ class Decider:
         test: Predictions,
         ood: Any,
         ood_logits: np.ndarray | None = None,
+        scores: np.ndarray | None = None,
     ) -> dict[str, Any]:
-        """Test images of an object that another split shows would flatter the promises."""
+        """Test images of an object that another split shows would flatter the promises.
+
+        `scores` are those of `test_familiarity`, if the caller has them already.
+        """
         metrics: dict[str, Any] = {}
         elsewhere, objects = np.split(self._objects(SPLITS), [-test.rows])
         rows = np.flatnonzero(~np.isin(objects, elsewhere))
@@ -144,7 +148,7 @@ class Decider:
         unseen = test.take(rows)
         if unseen.rows < test.rows:
             metrics["test_without_copies"] = measure(unseen, self.settings.evaluation.bins)
-        scores = reference.score(self.describe(self.dataset.test.images), test.logits)[rows]
+        scores = (self.test_familiarity(reference, test) if scores is None else scores)[rows]
         groups = objects[rows]
         answers = decision.answer(unseen.grouped(groups), scores, called="the test images")
         metrics["decision"] = judge(decision, answers, test.drawn_labels()[rows], groups)
@@ -152,6 +156,9 @@ class Decider:
             foreign = reference.score(self.describe(ood), ood_logits) < decision.familiar_from
             metrics["decision"]["ood_unfamiliar"] = float(foreign.mean())
         return metrics
+
+    def test_familiarity(self, reference: Reference, test: Predictions) -> np.ndarray:
+        return reference.score(self.describe(self.dataset.test.images), test.logits)
 
     def _objects(self, names: Sequence[str]) -> np.ndarray:
         """For these splits in turn, numbers that an object's images and their copies share."""

@@ -13,9 +13,12 @@ from omada_jax.config.loading import flatten
 from omada_jax.decision import Decision
 from omada_jax.decision.familiarity import Reference
 from omada_jax.evaluation import Predictions
+from omada_jax.evaluation.held_out import HeldOut
 from omada_jax.reports import tables
+from omada_jax.reports.titles import title_of
 from omada_jax.reports.verdict.model_findings import verdict
 from omada_jax.runs import decisions
+from omada_jax.runs.report_examples import held_out_examples
 from omada_jax.runs.workdir import read_record, was_evaluated_otherwise
 from omada_jax.runtime import devices
 from omada_jax.storage import files, outputs
@@ -55,7 +58,10 @@ def write(
     predictions: dict[str, Predictions],
     decision: Decision,
     reference: Reference,
+    familiarity: np.ndarray | None = None,
+    held_out: HeldOut | None = None,
 ) -> None:
+    """`familiarity` is that of the test images."""
     workdir, dataset, settings = plan.workdir, plan.dataset, plan.settings.evaluation
     metrics, trained = prepared.metrics, prepared.trained
     assert trained
@@ -85,7 +91,9 @@ def write(
     classes = tables.classes_csv(test, dataset.class_names)
     outputs.write_table(workdir / "classes.csv", classes.encode("utf-8-sig"))
     inputs = reports.ReportInputs(
-        title=f"{plan.config.method} on {dataset.name}",
+        title=title_of(dataset.name, dataset.class_names),
+        subtitle=f"Made from {len(dataset.train) + len(dataset.validation):,} labelled images, and "
+        f"tested on {test.rows:,} others.",
         metrics=metrics,
         test=test,
         validation=predictions["validation"],
@@ -100,6 +108,8 @@ def write(
         target_error=plan.settings.decision.target_error or settings.target_error,
         bins=settings.bins,
         latent_wording=plan.representation.latent_space.wording,
+        test_answers=decision.answer(test, familiarity),
+        held_out=held_out_examples(held_out, dataset, decision) if held_out else None,
     )
     metrics["by_answer"] = [
         {"class": r.name, "n": r.n, "error": r.error} for r in inputs.answer_rows

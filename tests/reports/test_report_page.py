@@ -20,6 +20,7 @@ from omada_jax.reports import (
 )
 from omada_jax.reports.figures.drawing import BLUE
 
+ALWAYS = "summary confusions mistakes classes verdict reliability metrics"
 NAMES = ['"><script>x()</script>', "猫 {{ 7 * 7 }}", r"$\nonsense{$"]
 
 
@@ -76,10 +77,8 @@ def full():
 
 def test_every_section_is_there_and_linked(full):
     sections = full.values("section", "id")
-    assert " ".join(sections) == (
-        "verdict reliability metrics classes mistakes ood shift training omada settings"
-    )
-    assert full.values("a", "href") == [f"#{name}" for name in sections[1:]]
+    assert " ".join(sections) == (f"{ALWAYS} ood shift training omada settings")
+    assert full.values("a", "href") == [f"#{name}" for name in ("verdict", *sections[1:])]
     for words in ("Member 1", "shot noise", "61.1%", "23.7%", "not comparable"):
         assert words in full.text
 
@@ -106,7 +105,7 @@ def test_mistakes_show_their_own_pictures_most_confident_first(full):
 def test_one_right_row_of_many_classes_makes_a_page():
     test = Predictions([np.arange(30.0)], [29])
     page = Page(render_report(ReportInputs("One", summarise(test, bootstrap=0), test)))
-    assert " ".join(page.values("section", "id")) == "verdict reliability metrics classes mistakes"
+    assert " ".join(page.values("section", "id")) == ALWAYS
     assert "every test prediction is right" in page.text and "The other 10" in page.text
 
 
