@@ -20,6 +20,7 @@ from omada_jax.reports.formats import METRICS, metric_table
 from omada_jax.reports.inputs import ReportInputs
 from omada_jax.reports.pictures import is_page, thumbnail
 from omada_jax.reports.tables import class_rows, names_of_classes
+from omada_jax.reports.terminal import ood_sets_table
 from omada_jax.reports.verdict.findings import percent
 from omada_jax.reports.verdict.model_findings import verdict
 from omada_jax.reports.verdict.readiness import pledges, readiness, workload
@@ -91,6 +92,7 @@ def _context(inputs: ReportInputs) -> dict[str, Any]:
         "gap": gap_figure(test, inputs.temperature, inputs.bins),
         "risk": risk_figure(inputs.scaled_outcomes, inputs.target_error, point),
         "ood": None if inputs.ood is None else ood_figure(test, inputs.ood),
+        "ood_sets": ood_sets_table(metrics),
         "classes": sorted(classes, key=lambda row: 2 if row.accuracy is None else row.accuracy),
         "answers": sorted(inputs.answer_rows, key=lambda row: -row.n * (row.error or 0)),
         **_errors(inputs),

@@ -39,7 +39,22 @@ def summary_table(title: str, metrics: Mapping[str, Any]) -> str:
     """Rows that the run does not have are left out."""
     found = [(label, _look_up(metrics, path), style) for label, path, style in _ROWS]
     rows = [[label, format(value, style)] for label, value, style in found if value is not None]
-    return as_text([["", title], *rows])
+    tables = [[["", title], *rows], ood_sets_table(metrics)]
+    return "\n\n".join(as_text(table) for table in tables if table)
+
+
+def ood_sets_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+    """A header, and a row for each score. It is empty without `data.ood_sets`."""
+    if not (sets := metrics.get("ood_sets")):
+        return []
+    table = [["Score", *(f"{name} {measure}" for name in sets for measure in ("AUROC", "FPR95"))]]
+    for score in next(iter(sets.values())):
+        if score != "mutual_information" or "members" in metrics:  # One network's is always 0.
+            cells = [
+                (f"{s[score]['auroc']:.3f}", f"{s[score]['fpr95']:.1%}") for s in sets.values()
+            ]
+            table.append([score, *(cell for pair in cells for cell in pair)])
+    return table
 
 
 def as_text(table: Sequence[Sequence[str]], gap: int = 3) -> str:

@@ -56,6 +56,7 @@ def full():
         "ece": 0.2,
         "corruptions": {"shot_noise": {"accuracy": [0.611] * 5, "ece": [0.237] * 5}},
     }
+    metrics["ood_sets"] = {"far": {"energy": {"auroc": 0.876, "fpr95": 0.345}}}
     gate = gate_figure(np.ones((2, 2, 3)), NAMES)
     inputs = ReportInputs(
         title=NAMES[0],
@@ -79,7 +80,7 @@ def test_every_section_is_there_and_linked(full):
     sections = full.values("section", "id")
     assert " ".join(sections) == (f"{ALWAYS} ood shift training omada settings")
     assert full.values("a", "href") == [f"#{name}" for name in ("verdict", *sections[1:])]
-    for words in ("Member 1", "shot noise", "61.1%", "23.7%", "not comparable"):
+    for words in ("Member 1", "shot noise", "61.1%", "23.7%", "not comparable", "0.876", "34.5%"):
         assert words in full.text
 
 

@@ -96,13 +96,16 @@ def _make(plan: Plan, prepared: Prepared) -> None:
     decision, reference = decider.fit(held_out)
     reference = dataclasses.replace(reference, seen=np.union1d(reference.seen, plan.seen_before))
     ood_logits = None if ood is None else predictions["ood"].logits
-    metrics |= decider.metrics(decision, reference, predictions["test"], ood, ood_logits)
+    familiarity = decider.test_familiarity(reference, predictions["test"])
+    metrics |= decider.metrics(
+        decision, reference, predictions["test"], ood, ood_logits, familiarity
+    )
     warnings = [*plan.dataset.warnings, _divergence(trained.history, dataset.num_classes)]
     warnings += [objects.warning(), *metrics["warnings"], metrics["decision"]["shift"]]
     metrics["warnings"] = list(filter(None, warnings))
     prepared.metrics = metrics
     if devices.is_main_host():
-        results.write(plan, prepared, predictions, decision, reference)
+        results.write(plan, prepared, predictions, decision, reference, familiarity, held_out)
 
 
 def _divergence(history: list[loop.Row], classes: int) -> str | None:
