@@ -8,11 +8,12 @@ from etils import epath
 
 from omada_jax.bundle import writing
 from omada_jax.bundle.reading import open_classifier
-from omada_jax.bundle.scoring import unseen_rows
+from omada_jax.bundle.scoring import typical_rows, unseen_rows
 from omada_jax.data.loading import load_labelled
 from omada_jax.data.quality.shots import groups_of
 from omada_jax.decision import Answers, Decision
 from omada_jax.decision.request import asked_of, make_request
+from omada_jax.errors import UserError
 from omada_jax.evaluation.grouped_rows import count_groups
 from omada_jax.storage import files
 
@@ -40,7 +41,11 @@ def recalibrate(
     keys = {"find_shots": classifier.has_backbone, **data_keys, "source": source}
     given = load_labelled(keys, classifier.preprocessing, names)
 
-    rows = unseen_rows([(classifier, given)], source)
+    if not len(rows := typical_rows(given, unseen_rows([(classifier, given)], source))):
+        raise UserError(
+            f"None of the new images in {source} was drawn at random and labelled by a person, so "
+            "no promise can rest on them. Label a random sample."
+        )
     soft = None if given.soft_labels is None else given.soft_labels[rows]
     groups = None if (every := groups_of([given])) is None else every[rows]
     is_ungrouped = given.groups is None and count_groups(groups, len(rows)) == len(rows)

@@ -61,8 +61,10 @@ def refit(
         # its prediction from a head that left it out, moved by as much as quantising moves it.
         classifier.share_features()
         splits = (dataset.train.images, dataset.validation.images)
-        moved = np.concatenate([quantised.logits(x) - classifier.logits(x) for x in splits], axis=1)
-        logits = run.predictions("validation").logits[:, : moved.shape[1]] + moved
+        logits = np.concatenate([quantised.logits(x) for x in splits], axis=1)
+        exact = np.concatenate([classifier.logits(x) for x in splits], axis=1)
+        rows = HeldOut.calibrating(logits, cautious, copies).unchosen  # The run stored only these.
+        logits[:, rows] += run.predictions("validation").logits[:, : len(rows)] - exact[:, rows]
     held_out = HeldOut.calibrating(logits, cautious, copies)
     held_out = corrected_images.as_labelled(held_out, dataset, quantised.logits, cache_dir)
 

@@ -11,6 +11,7 @@ from etils import epath
 from omada_jax.bundle.reading import open_classifier
 from omada_jax.classifier.base import BaseClassifier
 from omada_jax.data import Split
+from omada_jax.data.label_origins import LabelOrigin
 from omada_jax.data.loading import load_labelled
 from omada_jax.data.quality.checks import pixel_hashes
 from omada_jax.data.quality.shots import groups_of
@@ -60,6 +61,17 @@ def unseen_rows(given: Sequence[tuple[BaseClassifier, Split]], source: str) -> n
     return rows
 
 
+def typical_rows(split: Split, rows: np.ndarray) -> np.ndarray:
+    """Those of the rows whose images were drawn at random and labelled by a person."""
+    if split.label_origins is None:
+        return rows
+    if 0 < len(typical := rows[split.label_origins[rows] == LabelOrigin.RANDOM]) < len(rows):
+        _logger.warning(
+            f"Only the {len(typical):,} of {len(rows):,} labels with the origin random are used."
+        )
+    return typical
+
+
 def score_models(
     models: Sequence[epath.PathLike], source: str, data_keys: Mapping[str, Any] = {}
 ) -> list[Scored]:
@@ -77,6 +89,10 @@ def score_models(
         for n, (classifier, own) in enumerate(zip(classifiers, names, strict=True))
     ]
     rows = unseen_rows(list(zip(classifiers, splits, strict=True)), source)
+    if len(typical := typical_rows(splits[0], rows)):
+        rows = typical
+    else:
+        _logger.warning("No label has the origin random, so ordinary images will score otherwise.")
     groups = None if (every := groups_of(splits[:1])) is None else every[rows]
     return [
         _scored(str(model), classifier, own, split, rows, groups)

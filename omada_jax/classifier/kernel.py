@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, optimize, special
 
+from omada_jax.classifier import propagation
+
 MOST_LANDMARKS = 4096
 RIDGES = (0.01, 0.1, 1.0)
 _ROWS_TO_CHOOSE_ON = 1024
@@ -49,13 +51,15 @@ def fit(
     together: np.ndarray | None = None,
     other_scores: Sequence[np.ndarray] = (),
     optional: int = 0,
+    unlabelled: Sequence[np.ndarray] = (),
 ) -> Fit:
     """`labels` may be soft. `advance` follows each group of features.
 
     Rows of one identity are copies, and count as one. Rows that belong `together`, as one
     patient's do, are left out together. `other_scores` are another model's for each row unseen,
     and are weighed as a kernel's are. Of the kernels and these, the last `optional` get a weight
-    only if they clearly lower the held-out loss.
+    only if they clearly lower the held-out loss. So do `unlabelled` images, given as unit features
+    for the first kernels; `landmarks` must then leave a place for each.
     """
     _, first, of_row = np.unique(identities, return_index=True, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(first))
@@ -125,15 +129,31 @@ def fit(
         if without.loss < whole.loss + _LEAST_GAIN * optional:
             whole, scores = without, scores[:-optional]
             weights = np.pad(whole.weights, (0, optional))
+    coefficients = [weights[n] * own for n, own in enumerate(coefficients)]
+    choices: dict[str, Any] = {"ridge": ridge, "landmarks": len(points)}
+    if len(unlabelled) and (mix := weights[: len(unlabelled)]).any():
+        both = [np.vstack([unit(rows), own]) for unit, own in zip(units, unlabelled, strict=False)]
+        spread = propagation.spread(both, mix, shares, groups)
+        # The kernels keep their proportions, and vote as one beside it.
+        as_one = np.einsum("g,gnc->nc", whole.weights / mix.sum(), scores)
+        voters = np.stack([as_one, spread.unseen])
+        is_used = (pair := _combine(voters, shares)).loss + _LEAST_GAIN < whole.loss
+        choices["unlabelled"] = len(unlabelled[0]) * is_used
+        if is_used:
+            whole, scores, (kept, added) = pair, voters, pair.weights / mix.sum()
+            coefficients, weights = [kept * own for own in coefficients], kept * weights
+            for number, own in enumerate(both):
+                params[f"landmarks{number}"][:, : len(own)] = own.T
+                coefficients[number][: len(own)] += added * mix[number] * spread.coefficients
     for fold in range(_FOLDS):
         out = np.arange(len(rows)) % _FOLDS == fold
         held_out[out] = _combine(scores[:, ~out], shares[~out], whole).logits(scores[:, out])
     # By Bayes' rule, this gives the probabilities that equally common classes would have.
     counts = shares.sum(axis=0)
     offset = -np.log(np.where(counts > 0, counts, counts.max()) / counts.max()) * balanced
-    params |= {f"weights{n}": weights[n] * own for n, own in enumerate(coefficients)}
+    params |= {f"weights{n}": own for n, own in enumerate(coefficients)}
     params["bias"] = whole.biases + offset
-    choices = {"ridge": ridge, "group_weights": weights.round(3).tolist(), "landmarks": len(points)}
+    choices["group_weights"] = weights.round(3).tolist()
     params = {name: array.astype(np.float32, copy=False) for name, array in params.items()}
     return Fit(params, (held_out + offset)[of_row], choices, weights[len(units) :])
 

@@ -36,6 +36,7 @@ class Labelled(NamedTuple):
     soft_labels: np.ndarray | None = None
     groups: np.ndarray | None = None
     fit_pool: Callable[[], patches.Fit] | None = None  # If the images' patches are at hand.
+    unlabelled: Callable[[int], np.ndarray] | None = None  # The features of up to so many.
 
 
 def obtain(
@@ -83,16 +84,19 @@ def fit_head(
 ) -> kernel.Fit:
     """What a pool has `found` in the patches is used only if it helps on the held-out rows."""
 
-    def unit(part: slice, rows: np.ndarray) -> np.ndarray:
-        z = given.features[rows, part] - standard["mean"][part]
+    def unit(features: np.ndarray, part: slice, rows: np.ndarray | slice) -> np.ndarray:
+        z = features[rows, part] - standard["mean"][part]
         return _unit_length(np.divide(z, standard["scale"][part], out=z))
 
     def pooled(part: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return _unit_length(part[rows])
 
     ends = np.cumsum([0, *feature_groups])
-    units = [functools.partial(unit, part) for part in map(slice, ends, ends[1:])]
-    scores = []
+    columns = list(map(slice, ends, ends[1:]))
+    units = [functools.partial(unit, given.features, part) for part in columns]
+    scores, unlabelled, places = [], [], landmarks - len(given.labels)
+    if given.unlabelled and places > 0 and len(others := given.unlabelled(places)):
+        unlabelled = [unit(others, part, slice(None)) for part in columns]
     if found:
         *parts, _ = np.split(found[1].outputs, np.cumsum(found[0].sizes), axis=1)
         units += [functools.partial(pooled, part) for part in parts]
@@ -111,6 +115,7 @@ def fit_head(
             given.groups,
             other_scores=scores,
             optional=len(units) + len(scores) - len(feature_groups),
+            unlabelled=unlabelled,
         )
 
 

@@ -30,6 +30,9 @@ UNFIT_STATUS = 3
 _BROKEN_PIPE_STATUS = 141
 
 COMMANDS = {
+    "label": "Label a folder of photos in the browser, until the model can keep a promise",
+    "suggest": "Choose the photos to label next, for scripts and other tools",
+    "review": "Check an audit, answers, spot checks or unfamiliar photos in the browser",
     "train": "Train on a folder of photos, or run every phase of a config; resumes",
     "compare": "Say which differences are more than noise: of methods × seeds, or of two models",
     "check": "Read a data set and report its classes, counts and problems",

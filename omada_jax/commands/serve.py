@@ -1,15 +1,13 @@
 """`omada serve`: a bundle behind an HTTP interface."""
 
 import argparse
-import contextlib
 import importlib.util
 import logging
 import os
-import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from omada_jax.commands import file_flags
+from omada_jax.commands import file_flags, web
 from omada_jax.errors import UserError
 
 _EXTRA = {
@@ -37,7 +35,6 @@ def main(argv: Sequence[str]) -> int:
             f"  pip install {' '.join(missing)}"
         )
     import joblib
-    import uvicorn
 
     from omada_jax.decision.rule import check_spot_share
     from omada_jax.serving.app import make_app
@@ -55,7 +52,7 @@ def main(argv: Sequence[str]) -> int:
             f"{options.bundle} is a run. Make a bundle of it first: "
             "`omada export RUN --out BUNDLE --slim`."
         )
-    with _listening(options.host, options.port) as listener:
+    with web.listening(options.host, options.port, "--port or --host") as listener:
         # Two photos are in the graph at once. Each brings a thread, and they share the others.
         threads = options.threads or max(1, joblib.cpu_count(only_physical_cores=True) - 1)
         model = OnnxModel(options.bundle, threads)
@@ -74,24 +71,8 @@ def main(argv: Sequence[str]) -> int:
             _logger.warning("Anyone who can reach this machine can use the server. Set --token.")
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         _logger.info("Serving %s on %s. Try it at %s/docs.", options.bundle, address, address)
-        config = uvicorn.Config(make_app(service, token), log_level="warning")
-        with contextlib.suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+        web.run(make_app(service, token), listener)
     return 0
-
-
-def _listening(host: str, port: int) -> socket.socket:
-    """Before the model loads, so that a port in use shows at once."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, OverflowError) as error:
-        raise UserError(
-            f"Cannot listen on {host}, port {port}: {error}. Give another --port or --host."
-        ) from None
-    # Or the body of each reply would wait 40 ms for the client to acknowledge its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def _parser() -> argparse.ArgumentParser:

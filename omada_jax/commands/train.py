@@ -21,10 +21,11 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument(
         "source",
-        nargs="?",
+        nargs="*",
         metavar="SOURCE",
-        help="a folder with a folder of photos for each class, or other data. Short for "
-        "--config=photos --config.data.source=SOURCE",
+        help="a folder with a folder of photos for each class, a table of labels, or other data. "
+        "Several are joined, and unlabelled:FOLDER adds photos without labels. Short for "
+        "--config=photos --config.data.source=SOURCE,SOURCE",
     )
     parser.add_argument(
         "--effort",
@@ -55,6 +56,7 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--print-config", action="store_true", help="print every key and stop")
     arguments, overrides = config_flags.parse(parser, argv)
+    arguments.source = ",".join(arguments.source)
     if not (arguments.config or arguments.source):
         parser.error("give a folder of photos, or --config")
     if (

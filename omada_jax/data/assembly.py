@@ -23,7 +23,7 @@ from omada_jax.data.quality.copies import find_copies
 from omada_jax.data.quality.masks import mask_problems
 from omada_jax.data.source import SPLITS, Problem, Source
 from omada_jax.data.sources.groups import key_of
-from omada_jax.data.splits.made_splits import choose_rows
+from omada_jax.data.splits.made_splits import choose_rows, origin_problems
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
 
@@ -110,15 +110,20 @@ def assemble(
             for split, (part, rows) in chosen.items()
         }
 
-    labels, soft_labels, groups = (
+    labels, soft_labels, groups, label_origins = (
         of_splits({split: getattr(part, field) for split, part in source.parts.items()})
-        for field in ("labels", "soft_labels", "groups")
+        for field in ("labels", "soft_labels", "groups", "label_origins")
     )
     names = of_splits({split: np.array(source.names(split), object) for split in source.parts})
     classes = len(source.class_names)
     counts = {split: np.bincount(labels[split], minlength=classes) for split in SPLITS}
 
-    problems += checks.split_problems(source, counts)
+    found_in_splits = checks.split_problems(source, counts)
+    if source.parts["train"].label_origins is None:
+        problems += found_in_splits
+    else:  # Its held-out splits are small on purpose, and may well lack a class.
+        problems += (problem for problem in found_in_splits if problem.kind != "small_class")
+        problems += origin_problems(source)
     if any(group.unreadable for group in files.values()):
         problems.insert(0, _unreadable(*files.values()))
     problems += checks.leaks(of_splits(hashes), names, of_splits(copies))
@@ -141,6 +146,7 @@ def assemble(
                 names[split].tolist(),
                 ids[part][rows],
                 objects[part][rows] if objects else None,
+                label_origins[split],
             )
             for split, (part, rows) in chosen.items()
         )
@@ -149,7 +155,10 @@ def assemble(
             source.name, train, validation, test, source.class_names, preprocessing, warnings
         )
         dataset = dataclasses.replace(
-            dataset, corrections=source.corrections, disputed=source.disputed
+            dataset,
+            corrections=source.corrections,
+            disputed=source.disputed,
+            unlabelled=source.unlabelled,
         )
     return Findings(dataset, problems, counts, shapes, preprocessing)
 

@@ -10,6 +10,7 @@ import numpy as np
 from omada_jax.data.cache import chunks
 from omada_jax.data.images.lazy import LazyImages
 from omada_jax.data.images.preprocessing import Preprocessing
+from omada_jax.data.label_origins import LabelOrigin
 from omada_jax.data.source import Correction, Disputed
 
 
@@ -28,6 +29,7 @@ class Split:
         or the preprocessing. None for a split that was put together by hand.
       shots: Numbers that the shots of one object and their copies share, across the splits, if
         `data.find_shots` is set.
+      label_origins: Each label's `LabelOrigin`, unless all are of images drawn at random.
     """
 
     images: Any
@@ -39,6 +41,7 @@ class Split:
     origins: Sequence[str] | None = None
     ids: np.ndarray | None = None
     shots: np.ndarray | None = None
+    label_origins: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", np.asarray(self.labels, np.int32))
@@ -60,6 +63,8 @@ class Split:
         digest.update(self.labels.astype("<i4").tobytes())
         if self.soft_labels is not None:
             digest.update(self.soft_labels.astype("<f4").tobytes())
+        if self.label_origins is not None and LabelOrigin.CHOSEN in self.label_origins:
+            digest.update(self.label_origins.astype("i1").tobytes())
         return digest.hexdigest()
 
 
@@ -71,7 +76,10 @@ def joined(splits: Sequence[Any], field: str) -> np.ndarray | None:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Three splits. Label i means `class_names[i]` in each of them."""
+    """Three splits. Label i means `class_names[i]` in each of them.
+
+    `unlabelled` are the paths of further image files, from which a kernel head may learn.
+    """
 
     name: str
     train: Split
@@ -82,6 +90,7 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     corrections: Sequence[Correction] = ()
     disputed: Sequence[Disputed] = ()
+    unlabelled: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return (

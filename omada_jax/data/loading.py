@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from omada_jax.data.assembly import Findings, Framing, assemble, pixels
 from omada_jax.data.config import resolve
-from omada_jax.data.dataset import Dataset, Split
+from omada_jax.data.dataset import Dataset, Split, joined
 from omada_jax.data.images.lazy import LazyImages
 from omada_jax.data.images.preprocessing import Preprocessing
 from omada_jax.data.quality import shots
@@ -136,7 +136,9 @@ def load_labelled(
     named = [part.groups for part in source.parts.values() if part.groups is not None]
     groups = np.concatenate(named) if named else None
     names = [name for part in source.parts for name in source.names(part)]
-    split = Split(LazyImages.joined(parts), numbers[labels], names, soft, groups=groups)
+    origins = joined(list(source.parts.values()), "label_origins")
+    images = LazyImages.joined(parts)
+    split = Split(images, numbers[labels], names, soft, groups=groups, label_origins=origins)
     if not settings.find_shots:
         return split
     return dataclasses.replace(split, shots=shots.in_splits([split], settings.cache_dir))

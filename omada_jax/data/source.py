@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from omada_jax.data.images.arrays import as_images
+from omada_jax.data.label_origins import LabelOrigin
 from omada_jax.data.labels import encode, is_soft
 from omada_jax.errors import UserError
 
@@ -20,6 +21,14 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
 _SHOWN = 5
+
+
+class NoLabels(UserError):
+    """A source has only `files` without labels, which can still serve beside another source."""
+
+    def __init__(self, message: str, files: Sequence[str]):
+        super().__init__(message)
+        self.files = files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +55,7 @@ class Part:
     """One of a source's own splits: NHWC images or the paths of files, and labels.
 
     `soft_labels` are [images, classes], and `labels` then their likeliest classes.
+    `label_origins` are None if every label's is `LabelOrigin.RANDOM`.
     """
 
     images: np.ndarray | list[str]
@@ -53,6 +63,7 @@ class Part:
     names: Sequence[str] | None = None
     soft_labels: np.ndarray | None = None
     groups: np.ndarray | None = None
+    label_origins: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Part":
         def of(values: Any) -> Any:
@@ -99,6 +110,7 @@ class Source:
     problems: Sequence[Problem] = ()
     corrections: Sequence[Correction] = ()
     disputed: Sequence[Disputed] = ()
+    unlabelled: Sequence[str] = ()  # The paths of further files.
 
     def names(self, split: str) -> Sequence[str]:
         """The files' names, or for arrays such as train[7]."""
@@ -115,20 +127,23 @@ class Listed(NamedTuple):
     name: str
     label: Label
     group: str = ""
+    origin: LabelOrigin = LabelOrigin.RANDOM
 
 
 class Listing(NamedTuple):
-    """The labelled files of each split, and what was wrong with the others."""
+    """The labelled files of each split, what was wrong with others, and files without a label."""
 
     rows: dict[str, list[Listed]]
     problems: list[Problem]
+    unlabelled: Sequence[str] = ()
 
     @staticmethod
     def joined(listings: Sequence["Listing"]) -> "Listing":
         rows: dict[str, list[Listed]] = {}
         for split, own in (pair for listing in listings for pair in listing.rows.items()):
             rows.setdefault(split, []).extend(own)
-        return Listing(rows, [problem for listing in listings for problem in listing.problems])
+        problems = [problem for listing in listings for problem in listing.problems]
+        return Listing(rows, problems, [path for each in listings for path in each.unlabelled])
 
 
 def array_source(
@@ -156,7 +171,10 @@ def array_source(
 
 
 def file_source(
-    name: str, files: Mapping[str, Sequence[tuple[Any, ...]]], problems: Sequence[Problem] = ()
+    name: str,
+    files: Mapping[str, Sequence[tuple[Any, ...]]],
+    problems: Sequence[Problem] = (),
+    unlabelled: Sequence[str] = (),
 ) -> Source:
     """A source from each split's rows, which have the fields of `Listed`."""
     listed = {split: [Listed(*row) for row in rows] for split, rows in files.items() if rows}
@@ -165,13 +183,16 @@ def file_source(
     numbers, names = encode({"The labels": titles})
     number_of = dict(zip(titles, numbers["The labels"].tolist(), strict=True))
     parts, shares = {}, {}
+    has_origins = any(row.origin for rows in listed.values() for row in rows)
     for split, rows in listed.items():
         soft = shares[split] = _shares([row.label for row in rows], number_of, len(names))
         hard = [number_of[str(row.label)] for row in rows] if soft is None else soft.argmax(axis=1)
         groups = np.array([row.group for row in rows]) if any(row.group for row in rows) else None
         paths, shown = [row.path for row in rows], [row.name for row in rows]
-        parts[split] = Part(paths, np.array(hard, np.int32), shown, groups=groups)
-    return Source(name, _softened(parts, shares, len(names)), names, problems)
+        origins = np.array([row.origin for row in rows], np.int8) if has_origins else None
+        parts[split] = Part(paths, np.array(hard, np.int32), shown, None, groups, origins)
+    parts = _softened(parts, shares, len(names))
+    return Source(name, parts, names, problems, unlabelled=unlabelled)
 
 
 def _shares(labels: list[Label], number_of: dict[str, int], classes: int) -> np.ndarray | None:

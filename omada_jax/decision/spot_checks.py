@@ -9,13 +9,12 @@ from typing import NamedTuple
 from omada_jax.decision.answer_table import TRUTH
 from omada_jax.decision.rule import CHECK
 from omada_jax.errors import UserError, unknown_choice
-from omada_jax.storage.cells import class_numbers, loose_name, word_of
+from omada_jax.storage.cells import RIGHT_WORDS, WRONG_WORDS, class_numbers, loose_name, word_of
 from omada_jax.storage.tables import open_table
 
 # Columns that hold the true class, and columns that say whether the answer was right.
 _CLASS_TITLES = (TRUTH, "true", "truelabel", "trueclass", "actual", "correctlabel", "verdict")
 _RIGHT_TITLES = ("correct", "right", "ok")
-_RIGHT, _WRONG = ("right", "correct", "ok", "yes", "true"), ("wrong", "incorrect", "no", "false")
 
 
 class Check(NamedTuple):
@@ -75,6 +74,9 @@ def _rows(path: Path, class_names: Sequence[str]) -> Iterator[tuple[object, Chec
         for line, cells in table.below_header():
             row = dict.fromkeys(titles, "") | dict(zip(titles, map(str.strip, cells), strict=False))
             column = next((title for title in columns if row[title]), None)
+            # Beside `correct`, a class that the model lacks is no slip of the pen.
+            if row.get("correct") and class_numbers([row.get(TRUTH, "")], class_names)[0] < 0:
+                column = "correct"
             action = row["action"].casefold()
             name = row.get("file") or f"row {row.get('row', line)}"
             if action == CHECK:
@@ -96,11 +98,11 @@ def _rows(path: Path, class_names: Sequence[str]) -> Iterator[tuple[object, Chec
 def _is_wrong(column: str, cell: str, answer: int, class_names: Sequence[str]) -> bool:
     word = loose_name(cell)
     if column in _RIGHT_TITLES:
-        if word not in (*_RIGHT, *_WRONG, "0", "1", "y", "n"):
+        if word not in (*RIGHT_WORDS, *WRONG_WORDS, "0", "1", "y", "n"):
             raise UserError(f"`{column}` is {cell!r}. Write yes or no.")
-        return word in (*_WRONG, "0", "n")
-    if word in (*_RIGHT, *_WRONG) and class_numbers([cell], class_names)[0] < 0:
-        return word in _WRONG
+        return word in (*WRONG_WORDS, "0", "n")
+    if word in (*RIGHT_WORDS, *WRONG_WORDS) and class_numbers([cell], class_names)[0] < 0:
+        return word in WRONG_WORDS
     hint = "Write the true class, or `right`, or `wrong` if it is none of them."
     return _class_of(cell, class_names, hint) != answer
 

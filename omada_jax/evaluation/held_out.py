@@ -1,7 +1,6 @@
 """Predictions for images that did not train the model, and which of them may support a promise."""
 
 import dataclasses
-import enum
 import functools
 from collections.abc import Sequence
 
@@ -9,19 +8,12 @@ import numpy as np
 
 from omada_jax.data import Dataset, Split
 from omada_jax.data.dataset import joined
+from omada_jax.data.label_origins import LabelOrigin
 from omada_jax.data.quality.checks import image_hashes
 from omada_jax.data.quality.copies import Copies, merged
 from omada_jax.data.quality.shots import groups_of
 from omada_jax.evaluation.grouped_rows import count_groups, group_numbers
 from omada_jax.evaluation.predictions import Predictions
-
-
-class LabelOrigin(enum.IntEnum):
-    """How an image came to have its label."""
-
-    RANDOM = 0  # A person labelled an image that is as typical as any other.
-    CHOSEN = 1  # It was picked for being hard, so errors on such images are too frequent.
-    SUGGESTED = 2  # A model gave the label, so errors on such images are too rare.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,7 +59,8 @@ class HeldOut:
         groups = groups_of(splits)
         copies = next(each for each in (copies, own_copies, ids) if each is not None)
         predictions = Predictions(logits, labels, soft_labels=soft_labels)
-        origins = np.full(len(ids), LabelOrigin.RANDOM)
+        if (origins := joined(splits, "label_origins")) is None:
+            origins = np.full(len(ids), LabelOrigin.RANDOM)
         return cls(
             predictions, ids, copies, groups, origins, np.zeros(len(ids), bool), cross_fitted
         )
@@ -96,8 +89,19 @@ class HeldOut:
         """A number from 0 for each row, which its copies and its group share."""
         return merged(self.copies, *([] if self.groups is None else [self.groups]))
 
+    @property
+    def unchosen(self) -> np.ndarray:
+        """The rows that were not picked for being hard; or all, if every one was."""
+        rows = np.flatnonzero(self.origins != LabelOrigin.CHOSEN)
+        return rows if len(rows) else np.arange(len(self.ids))
+
     @functools.cached_property
     def every_row(self) -> Predictions:
+        """What a temperature is fitted on: the `unchosen` rows, and then the `excluded` ones."""
+        return self._all.take(np.append(self.unchosen, np.arange(len(self.ids), self._all.rows)))
+
+    @functools.cached_property
+    def _all(self) -> Predictions:
         """With the `excluded` rows last, and with groups if any object has several rows."""
         own, more, objects = self.predictions, self.excluded, self.objects
         if more is not None:
@@ -111,13 +115,13 @@ class HeldOut:
 
     @property
     def _typical_rows(self) -> np.ndarray:
-        return np.append(self.rows_for_promises, np.arange(len(self.ids), self.every_row.rows))
+        return np.append(self.rows_for_promises, np.arange(len(self.ids), self._all.rows))
 
     @property
     def _typical(self) -> Predictions:
         """`rows_for_promises` and then the `excluded` rows, each with one label and its group."""
-        taken = self.every_row.take(rows := self._typical_rows)
-        taken.labels, taken.soft_labels = self.every_row.drawn_labels()[rows], None
+        taken = self._all.take(rows := self._typical_rows)
+        taken.labels, taken.soft_labels = self._all.drawn_labels()[rows], None
         return taken
 
     @property
@@ -158,6 +162,7 @@ class HeldOut:
             "groups": groups * (groups < used.rows),
             "relabelled": len(self.relabelled),
             "excluded": self.excluded and self.excluded.rows,
+            "chosen": int(np.count_nonzero(self.origins == LabelOrigin.CHOSEN)),
         }
         summary = {"n": used.rows, "accuracy": accuracy, "class_shares": self.class_shares.tolist()}
         return summary | {name: count for name, count in counts.items() if count}

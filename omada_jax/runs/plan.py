@@ -37,6 +37,7 @@ from omada_jax.runs import (
     image_list,
     seen_images,
     starting_weights,
+    unlabelled,
     workdir,
 )
 from omada_jax.runs.fitness.judge import Judge
@@ -241,6 +242,8 @@ def make_plan(
     record |= {"effort": begun["effort"]} if "effort" in begun else {}
     path = workdir.numbered(path, record) if numbered else path
     workdir.check_data_matches(path, record)
+    earlier = workdir.read_record(path) if workdir.trained_on(path) else None
+    record = unlabelled.recorded(record, dataset, earlier)
     features = same_data_as.features if same_data_as else None
     plan = plan_on(config, path, dataset, parts, record, ood, features)
     remake = functools.partial(make_plan, folder=path, dataset=given, stored=stored)
@@ -265,7 +268,8 @@ def plan_on(
     """The plan that a record describes, without checks. `features` are another plan's, to share."""
     settings, facts = freeze(config), record["dataset"]
     kind, labelled = representation_for(settings), len(dataset.train) + len(dataset.validation)
-    model = kind.learners_part(parts.model(settings, Inputs(**facts["inputs"]), labelled))
+    whole = parts.model(settings, Inputs(**facts["inputs"]), labelled)
+    model = kind.learners_part(unlabelled.with_places(whole, record))
     dataset = kind.framed(dataset, data.Preprocessing.from_dict(facts["preprocessing"]))
     if settings.data.find_shots:
         dataset = shots.with_shots(dataset, settings.data.cache_dir)

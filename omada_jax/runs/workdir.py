@@ -21,6 +21,7 @@ from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import flatten, with_defaults
 from omada_jax.data import Dataset
 from omada_jax.data.labels import clean_name
+from omada_jax.data.sources import several
 from omada_jax.data.sources.archives import ungarbled
 from omada_jax.data.sources.corrections import is_list, patterns_of
 from omada_jax.errors import Busy, UserError
@@ -45,7 +46,6 @@ class OtherRun(UserError):
 def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> dict[str, Any]:
     """The content of `config.json`. `ood` is the fingerprint of that set, if there is one."""
     splits = {name: getattr(dataset, name) for name in ("train", "validation", "test")}
-    source = os.path.expanduser(config.data.source)
     # So that the run can read its data again from any folder.
     paths = {
         key: ",".join(
@@ -64,7 +64,7 @@ def describe(config: ConfigDict, dataset: Dataset, inputs: Inputs, ood: str) -> 
         "config": config.to_dict(),
         "dataset": {
             "name": dataset.name,
-            "source": os.path.abspath(source) if os.path.exists(source) else source,
+            "source": several.absolute(config.data.source) if config.data.source else "",
             **({"paths": paths} if paths else {}),
             "class_names": list(dataset.class_names),
             "counts": {name: len(split) for name, split in splits.items()},

@@ -12,6 +12,9 @@ from omada_jax.errors import UserError
 Row = tuple[int, list[str]]  # Its line, and its cells.
 # Stands in a workbook's cell, which is a fault only if its column is used.
 UNSAVED = "=formula with no saved value"
+# What people write in place of a class, to say whether an answer was right.
+RIGHT_WORDS = ("right", "correct", "ok", "yes", "true")
+WRONG_WORDS = ("wrong", "incorrect", "no", "false")
 # 1.200 and 1,200 are twelve hundred in some countries, and 1.2 in others.
 _AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")

@@ -16,14 +16,19 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     lines: list[str] = []
     # The writer quotes only the line breaks of its own terminator, so let it end in both.
     sink: Any = types.SimpleNamespace(write=lambda line: lines.append(line[:-2] + "\n"))
-    csv.writer(sink, lineterminator="\r\n").writerows(map(_cell, row) for row in rows)
+    csv.writer(sink, lineterminator="\r\n").writerows(map(guarded, row) for row in rows)
     # A file name that is not valid Unicode must not stop the text from being saved.
     return "".join(lines).encode("utf-8", "backslashreplace").decode()
 
 
-def _cell(value: object) -> object:
+def guarded(value: object) -> object:
     if value is None or isinstance(value, (float, Number)):
         return value
     text = str(value)
     risky = _FORMULA_START.match(text) and not _NEGATIVE_NUMBER.fullmatch(text)
     return f"'{text}" if risky else text
+
+
+def unguarded(cell: str) -> str:
+    """A cell of one of our own tables, as it was before `guarded`."""
+    return cell[1:] if guarded(cell[1:]) == cell else cell

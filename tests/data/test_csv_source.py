@@ -70,7 +70,6 @@ def test_absolute_paths_and_numbers_without_a_split_column(tmp_path, load, write
     [
         ("label,split", "kind,stage", "data.label_column"),
         ("split\n", "label\n", "two columns named 'label'"),
-        ("001.png,red fox", "001.png,", "Line 3 .* no label"),
         ("001.png,red fox", "001.png,#N/A", "Line 3 .* no label"),
         ("été/001.png", "", "Line 3 .* no path"),
         ("red fox,train", "fox, red,train", "Line 3 .* 4 cells"),

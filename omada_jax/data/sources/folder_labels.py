@@ -87,7 +87,9 @@ def _with_tables(root: Path, listing: Listing, config: DataSettings) -> Listing:
             unused += [" ".join(str(error).splitlines())] * (is_metadata or is_needed)
             continue
         labels = {str(row.label) for rows in table.rows.values() for row in rows}
-        if is_needed and not any(other.parent == path.parent for other in used):
+        if table.unlabelled and path.suffix.lower() in TABLE_SUFFIXES:  # It may be half filled in.
+            unused += [f"{path} has rows without a label."] * (is_metadata or is_needed)
+        elif is_needed and not any(other.parent == path.parent for other in used):
             used[path] = table
         elif is_metadata and is_titled:
             metadata[path] = table
@@ -152,12 +154,14 @@ def _replaced(listing: Listing, tables: dict[Path, Listing]) -> Listing:
         for problem in listing.problems
         if (items := [item for item in problem.items if not item.startswith(places)])
     ]
-    rows, problems = Listing.joined([Listing(rows, problems), *tables.values()])
+    waiting = [path for path in listing.unlabelled if not path.startswith(places)]
+    joined = Listing.joined([Listing(rows, problems, waiting), *tables.values()])
+    rows, problems = joined.rows, joined.problems
     named = {str(Path(row.path)) for own in rows.values() for row in own}
     if lost := [row.path for own in listing.rows.values() for row in own if row.path not in named]:
         summary = f"{len(lost):,} images have no label in the tables, and are left out:"
         problems.append(Problem("warning", "unlabelled", summary, "Add their rows.", lost))
-    return Listing(rows, problems)
+    return joined
 
 
 def _say_used(tables: Sequence[Path]) -> None:

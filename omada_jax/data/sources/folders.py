@@ -11,6 +11,7 @@ from omada_jax.data.source import (
     TEST_FIRST,
     Listed,
     Listing,
+    NoLabels,
     Problem,
     Source,
     file_source,
@@ -91,7 +92,10 @@ def listed(
         hint = image_files.other_formats(image_files.walk(root)) or _hint(root, *splits.values())
         if level == 0 and loose:
             hint = f"With data.group_folders={layout}, use FOLDER/GROUP/CLASS/image.png."
-        raise UserError(f"{splits.get('train', root)} has no class folders with images.\n{hint}")
+        elif hint == _LAYOUT and (loose or waiting):
+            hint = f"To label its photos, run `omada label {root}`. Or else: {_LAYOUT}"
+        message = f"{splits.get('train', root)} has no class folders with images.\n{hint}"
+        raise NoLabels(message, [*loose, *waiting])
     if not splits:
         _refuse_misplaced_splits(root, rows["train"])
     (first, *rest) = {str(row.label) for row in rows["train"]}
@@ -112,7 +116,7 @@ def listed(
         for kind, items, what, remedy in findings
         if items
     ]
-    return Listing(rows, problems)
+    return Listing(rows, problems, waiting)
 
 
 def _level_of_groups(layout: str) -> int | None:

@@ -1,8 +1,10 @@
 """Finding image files, and passing over what operating systems and editors leave behind."""
 
 import contextlib
+import functools
 import hashlib
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -106,6 +108,15 @@ def walk(
             yield from walk(entry.path, (*above, real), loops)
         else:
             yield entry.path
+
+
+def place_of(path: str) -> str:
+    """Equal for two spellings of one file's path, such as a relative and an absolute one."""
+    folder, name = os.path.split(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+    return unicodedata.normalize("NFC", os.path.normcase(os.path.join(_real_folder(folder), name)))
+
+
+_real_folder = functools.lru_cache(4096)(os.path.realpath)
 
 
 def state(paths: Sequence[str]) -> str:

@@ -8,8 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from omada_jax.data.labels import kept_labels
-from omada_jax.data.source import TEST_FIRST, Problem, Source, array_source
-from omada_jax.data.sources import archives, folder_labels, folders, groups, idx, npz, tfds_source
+from omada_jax.data.source import TEST_FIRST, NoLabels, Problem, Source, array_source
+from omada_jax.data.sources import (
+    archives,
+    folder_labels,
+    folders,
+    groups,
+    idx,
+    image_files,
+    npz,
+    several,
+    tfds_source,
+)
 from omada_jax.data.sources.corrections import edited
 from omada_jax.data.tables import image_table
 from omada_jax.errors import UserError
@@ -45,6 +55,26 @@ def read(config: DataSettings, as_released: bool = False) -> Source:
 
 
 def _read(config: DataSettings, as_released: bool) -> Source:
+    if len(names := several.sources_in(config.source)) == 1:
+        return _read_one(config, as_released)
+    sources, unlabelled, refusal = [], list[str](), None
+    for name in names:
+        try:
+            sources.append(_read_one(dataclasses.replace(config, source=name), as_released))
+        except NoLabels as error:
+            if not error.files:
+                raise
+            unlabelled, refusal = [*unlabelled, *error.files], refusal or error
+    if refusal and not sources:
+        raise refusal
+    return several.joined(sources, unlabelled)
+
+
+def _read_one(config: DataSettings, as_released: bool) -> Source:
+    if config.source.startswith(several.UNLABELLED):
+        files = image_files.list_images(config.source.removeprefix(several.UNLABELLED))
+        message = f"{config.source} has no labels.\nGive a source of labels beside it."
+        raise NoLabels(message, list(map(str, files)))
     if config.source == "digits":
         return _digits()
     if config.source.startswith(tfds_source.PREFIX):
@@ -61,8 +91,9 @@ def _read(config: DataSettings, as_released: bool) -> Source:
 
 
 def check_exists(source: str) -> None:
-    if source != "digits" and not source.startswith(tfds_source.PREFIX):
-        _locate("data.source", source)
+    for name in several.sources_in(source):
+        if name != "digits" and not name.startswith(tfds_source.PREFIX):
+            _locate("data.source", name.removeprefix(several.UNLABELLED))
 
 
 def read_ood(config: DataSettings) -> np.ndarray | list[str]:

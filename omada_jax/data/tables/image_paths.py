@@ -13,6 +13,7 @@ from pathlib import Path
 from omada_jax.data.labels import clean_name
 from omada_jax.data.sources import image_files
 from omada_jax.errors import UserError
+from omada_jax.storage.csv_text import unguarded
 
 # Label Studio puts eight random digits before the name of a file that is uploaded.
 _UPLOAD = re.compile(r"upload/\d+/[0-9a-f]{8}-([^/]+)$")
@@ -77,7 +78,7 @@ def _as_uploaded(name: str) -> str:
 def _spelt(root: Path, name: str) -> str:
     """macOS and other systems spell the same accents in different ways."""
     spellings = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
-    paths = [os.path.join(root, os.path.expanduser(spelling)) for spelling in spellings]
+    paths = [os.path.join(root, os.path.expanduser(s)) for s in (*spellings, unguarded(name))]
     return next(filter(os.path.exists, paths), paths[0])
 
 

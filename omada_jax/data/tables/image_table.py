@@ -1,18 +1,30 @@
 """A table of image files and labels, with optional columns for the split and for a group."""
 
 import collections
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from omada_jax.data.source import SPLIT_WORDS, TEST_FIRST, Listed, Listing, Source, file_source
+from omada_jax.data.label_origins import LabelOrigin
+from omada_jax.data.source import (
+    SPLIT_WORDS,
+    TEST_FIRST,
+    Listed,
+    Listing,
+    NoLabels,
+    Source,
+    file_source,
+)
 from omada_jax.data.sources import image_files
 from omada_jax.data.tables import json_labels
 from omada_jax.data.tables.image_paths import locate
+from omada_jax.data.tables.own_tables import is_of_answers, labels_with_origins
 from omada_jax.data.tables.sheets import Sheet, has_title, read_sheet
-from omada_jax.data.tables.table_labels import LABEL_TITLES, read_labels
+from omada_jax.data.tables.table_labels import LABEL_TITLES
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
 from omada_jax.storage.cells import group_name, word_of
+from omada_jax.storage.csv_text import unguarded
 from omada_jax.storage.tables import SUFFIXES as _TABLE_SUFFIXES
 
 SUFFIXES = (*_TABLE_SUFFIXES, *json_labels.SUFFIXES)
@@ -22,6 +34,7 @@ _PATHS = (
     *("image", "img", "fname", "imageid", "imgid", "fileid", "photo", "picture", "id", "name"),
 )
 _SPLITS = ("split", "set", "subset", "partition")
+_NAMES_TRIED = 20
 _DEFAULTS = DataSettings()
 
 
@@ -41,26 +54,43 @@ def read_all(name: str, tables: Mapping[str, Path], config: DataSettings) -> Sou
 
 def listed(path: Path, config: DataSettings, split: str = "train", prefix: str = "") -> Listing:
     """`split` is for rows that name none, and `prefix` goes before each file's name."""
-    sheet, column = _open(path, config)
+    sheet, column = open_sheet(path, config)
     splits, split_column = _splits(sheet, split)
     groups, group_column = _groups(sheet, config)
-    labels = read_labels(sheet, config, {column, split_column, group_column})
-    names = _names(sheet, column)
+    labels = labels_with_origins(sheet, config, {column, split_column, group_column})
+    origins = labels.origins or [LabelOrigin.RANDOM] * len(splits)
     rows: dict[str, list[Listed]] = {}
-    found = zip(locate(path, names, config.image_dir), names, labels.rows, groups, strict=True)
-    for own, (file, shown, label, group) in zip(splits, found, strict=True):
+    unlabelled = []
+    files = files_in(sheet, column, config.image_dir)
+    found = zip(files, _names(sheet, column), labels.rows, groups, origins, strict=True)
+    for own, (file, shown, label, group, origin) in zip(splits, found, strict=True):
         if label is not None:
-            rows.setdefault(own, []).append(Listed(file, prefix + shown, label, group))
+            rows.setdefault(own, []).append(Listed(file, prefix + shown, label, group, origin))
+        elif labels.has_pool and own == "train":
+            unlabelled.append(file)
     if not rows and split == "train":
-        raise UserError(f"No row of {path} has a label.\nFill them in.")
+        remedy = f"Fill them in, for instance with `omada review {path}`."
+        raise NoLabels(f"No row of {path} has a label.\n{remedy}", unlabelled)
     if config.soft_labels:
         rows = {name: _pooled(own) for name, own in rows.items()}
-    return Listing(rows, list(labels.problems))
+    return Listing(rows, list(labels.problems), unlabelled)
+
+
+def files_in(sheet: Sheet, column: int, image_dir: str = "") -> list[str]:
+    """The path of each row's image."""
+    names = _names(sheet, column)
+    if names and not image_dir and is_of_answers(sheet):
+        # `omada predict` names files from the folder that it ran in.
+        places = (sheet.path.parent, Path.cwd(), *sheet.path.absolute().parents)
+        tried = [unguarded(name) for name in names[:_NAMES_TRIED]]
+        having = (p for p in places if any(os.path.isfile(p / name) for name in tried))
+        image_dir = str(next(having, places[0]).absolute())
+    return locate(sheet.path, names, image_dir) if names else []
 
 
 def read_test_images(path: Path) -> list[str]:
     """The files of the test rows if there are any, or else all; labels do not matter."""
-    sheet, column = _open(path, _DEFAULTS, least_columns=1)
+    sheet, column = open_sheet(path, _DEFAULTS, least_columns=1)
     splits, _ = _splits(sheet, "train")
     paths, wanted = locate(path, _names(sheet, column), ""), min(splits, key=TEST_FIRST.index)
     return [file for file, split in zip(paths, splits, strict=True) if split == wanted]
@@ -69,17 +99,19 @@ def read_test_images(path: Path) -> list[str]:
 def lists_images(path: Path, config: DataSettings) -> bool:
     """Whether a file is a table of images, as far as its first lines tell."""
     try:
-        return bool(_open(path, config))
+        return bool(open_sheet(path, config))
     except UserError:
         return False
 
 
 def titles_labels(path: Path, config: DataSettings) -> bool:
     """Whether a table of images has a column that is called `label` or the like."""
-    return has_title(_open(path, config)[0].titles, LABEL_TITLES)
+    return has_title(open_sheet(path, config)[0].titles, LABEL_TITLES)
 
 
-def _open(path: Path, config: DataSettings, least_columns: int = 2) -> tuple[Sheet, int]:
+def open_sheet(
+    path: Path, config: DataSettings = _DEFAULTS, least_columns: int = 2, may_be_empty: bool = False
+) -> tuple[Sheet, int]:
     """The table, and its column of files."""
     own = word_of(config.path_column)
     titles = _PATHS if not own or own.isdecimal() else (own,)
@@ -92,7 +124,7 @@ def _open(path: Path, config: DataSettings, least_columns: int = 2) -> tuple[She
         # A title above the table may well hold one such word, but hardly two.
         return is_header(cells) and has_title(cells, [*LABEL_TITLES, word_of(config.label_column)])
 
-    sheet = read_sheet(path, (names_labels_too, is_header), config.sheet)
+    sheet = read_sheet(path, (names_labels_too, is_header), config.sheet, may_be_empty)
     if not sheet:
         raise UserError(
             f"{path} has no header that names a path and a label column, and lists no image files."
@@ -101,7 +133,8 @@ def _open(path: Path, config: DataSettings, least_columns: int = 2) -> tuple[She
     if config.path_column:
         return sheet, sheet.named("data.path_column", config.path_column)
     column = sheet.find(_PATHS) if sheet.has_header else None
-    with_files = [n for n, cell in enumerate(sheet.rows[0][1]) if image_files.is_image(cell)]
+    first = sheet.rows[0][1] if sheet.rows else []
+    with_files = [n for n, cell in enumerate(first) if image_files.is_image(cell)]
     is_vague = column is None or word_of(sheet.titles[column]).endswith(("id", "name"))
     if column not in with_files and with_files and is_vague:
         column = with_files[0]
@@ -115,7 +148,8 @@ def _names(sheet: Sheet, column: int) -> list[str]:
 
 
 def _splits(sheet: Sheet, default: str) -> tuple[list[str], int | None]:
-    column = sheet.find(_SPLITS)
+    # In a table of answers, `set` is a set of classes.
+    column = sheet.find(_SPLITS[:1] if is_of_answers(sheet) else _SPLITS)
     if not sheet.has_header:
         columns = range(len(sheet.titles))
         fits = (n for n in columns if {c.lower() for c in sheet.column(n)} <= set(SPLIT_WORDS))

@@ -1,7 +1,7 @@
 """A table that lists images, held in memory, with its columns found by their titles."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from omada_jax._moved import former_names
@@ -16,6 +16,7 @@ from omada_jax.storage.workbooks import MAX_TABLE_BYTES
 __getattr__ = former_names(
     __name__, {"SUFFIXES": "storage.tables:SUFFIXES", "IsHeader": "storage.tables:IsStart"}
 )
+_ORIGIN_CELLS = ("random", "chosen", "origin")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Sheet:
         if UNSAVED in cells:
             raise UserError(f"{self.line(cells.index(UNSAVED))} has {described(UNSAVED)}.")
         return cells
+
+    def cells(self, word: str) -> list[str]:
+        """The column that has this title, or empty cells if there is none."""
+        return [""] * len(self.rows) if (found := self.find([word])) is None else self.column(found)
 
     def filled(self, number: int, what: str) -> list[str]:
         """A column in which no cell may be empty."""
@@ -70,7 +75,9 @@ class Sheet:
         return f"{self.row_name} {self.rows[row][0]} of {self.path}"
 
 
-def read_sheet(path: Path, tests: Sequence[IsStart], sheet_name: str = "") -> Sheet | None:
+def read_sheet(
+    path: Path, tests: Sequence[IsStart], sheet_name: str = "", may_be_empty: bool = False
+) -> Sheet | None:
     """`tests` find the header, the surest first. None if there is none, nor any image file."""
     try:
         require_file(path, MAX_TABLE_BYTES)
@@ -83,11 +90,24 @@ def read_sheet(path: Path, tests: Sequence[IsStart], sheet_name: str = "") -> Sh
                 rows = table.rows()
                 width = max(len(cells) for _, cells in rows)
                 return Sheet(path, [str(number + 1) for number in range(width)], rows, False)
-            if not (rows := stripped(table.below_header())):
+            table = table._replace(rest=_aligned(table.first[1], table.rest))
+            if not (rows := stripped(table.below_header())) and not may_be_empty:
                 raise UserError("It has a header but no rows.\nAdd a row for each image.")
             return Sheet(path, table.first[1], rows)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def _aligned(titles: list[str], rows: Iterator[Row]) -> Iterator[Row]:
+    """Rows of `omada suggest` may be appended to a table of labels as they are, or the reverse."""
+    words = [word for word in map(word_of, titles) if word]
+    for line, cells in rows:
+        origins = [n for n, cell in enumerate(cells[:4]) if word_of(cell) in _ORIGIN_CELLS]
+        if words == ["file", "label", "origin"] and 3 in origins:
+            cells = [*cells[:2], *cells[3:]]
+        elif words == ["file", "label", "suggested", "origin"] and origins[-1:] == [2]:
+            cells = cells if any(cells[3:]) else [*cells[:2], "", cells[2]]
+        yield line, cells
 
 
 def has_title(cells: list[str], words: Iterable[str]) -> bool:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from omada_jax.data.label_origins import LabelOrigin
 from omada_jax.data.labels import kept_labels
 from omada_jax.data.source import Label, Problem
-from omada_jax.data.tables import json_labels
 from omada_jax.data.tables.sheets import Sheet
 from omada_jax.errors import UserError
 from omada_jax.settings import DataSettings
@@ -28,14 +28,19 @@ _BOOKKEEPING = {
     *("createdat", "updatedat", "leadtime"),
 }
 _BETWEEN_TAGS = re.compile(r"""[\s,;|+/&\[\]{}"']+""")
+_WITHOUT_LABELS = (
+    "Label them, unless that is meant. A run on photos may still learn from their images."
+)
 _logger = logging.getLogger(__name__)
 
 
 class Labels(NamedTuple):
-    """None for a row that has no label."""
+    """None for a row that has no label. With `has_pool`, those rows show ordinary images."""
 
     rows: list[Label | None]
     problems: tuple[Problem, ...] = ()
+    origins: list[LabelOrigin] | None = None
+    has_pool: bool = True
 
 
 def read_labels(sheet: Sheet, config: DataSettings, taken: set[int | None]) -> Labels:
@@ -104,15 +109,13 @@ def _class_name(cell: str) -> str:
 
 def _classes(sheet: Sheet, column: int, config: DataSettings) -> Labels:
     names, kept = list(map(_class_name, sheet.column(column))), kept_labels(config.keep_labels)
-    # In an export, a label is empty on purpose. In a spreadsheet, that may be a slip.
-    is_export = sheet.path.suffix.lower() in json_labels.SUFFIXES or _is_from_studio(sheet)
-    none = {""} if is_export else set()
+    none = {""}
     found = set(names) - none
     if missing := set(filter(_MISSING.fullmatch, found - kept)):
         name = names[row := min(map(names.index, missing))]
-        keep = f" If it is a class, set data.keep_labels={name}." * bool(name)
         raise UserError(
-            f"{sheet.line(row)} has no label, only {name!r}.\nFill it in, or remove the row.{keep}"
+            f"{sheet.line(row)} has no label, only {name!r}.\nFill it in, or empty the cell. If it "
+            f"is a class, set data.keep_labels={name}."
         )
     problems = _multi_label(found)
     values = sorted(map(number_in, found)) if all(map(is_number, found)) else []
@@ -132,7 +135,7 @@ def _classes(sheet: Sheet, column: int, config: DataSettings) -> Labels:
         mark = max(none)
         has = f"the label {mark}, which means none" if mark else "no label"
         summary = f"{len(lines):,} rows have {has}, and are left out:"
-        remedy = f"If it is a class, set data.keep_labels={mark}." if mark else "Label them."
+        remedy = f"If it is a class, set data.keep_labels={mark}." if mark else _WITHOUT_LABELS
         problems.append(Problem("warning", "unlabelled", summary, remedy, lines))
     return Labels([None if name in none else name for name in names], tuple(problems))
 
@@ -214,4 +217,4 @@ def _shares(sheet: Sheet, names: dict[int, str], counted: bool) -> Labels:
     lines = [sheet.line(row) for row in np.flatnonzero(sums == 0).tolist()]
     summary = f"{len(lines):,} rows mark no class, and are left out:"
     note = Problem("warning", "unlabelled", summary, "If that is a class, give it a column.", lines)
-    return Labels(rows, (note,) if lines else ())
+    return Labels(rows, (note,) if lines else (), has_pool=False)

@@ -54,10 +54,13 @@ class KernelHeadLearner:
         return HeldOut.of(fit.held_out, splits.of(plan.dataset), copies, cross_fitted=True)
 
     def describe(self, plan: Plan) -> str:
-        return (
+        text = (
             f"{plan.settings.method}, a kernel head on the training and validation images, chosen "
             "and calibrated by leave-one-out"
         )
+        if count := _unlabelled(plan):
+            text += f"; it also learns from {count:,} unlabelled images, if that helps"
+        return text
 
     def time(self, plan: Plan, trial: Trial) -> None:
         """Its work is a few large matrix products, so it goes by this machine's speed at one."""
@@ -70,10 +73,19 @@ class KernelHeadLearner:
         solving = len(sizes) * landmarks * (1.5 if rows > landmarks else 0.7)
         trial.seconds["classifier"] = rows * landmarks * (2 * sum(sizes) + solving) / rate
         trial.more_bytes += 4 * landmarks * (landmarks + 3 * sum(sizes))
+        if count := _unlabelled(plan):
+            images, extractor = features.unlabelled(count), features.plain_extractor
+            if len(new := extractor.lacking(images)):
+                seconds = len(new) * extractor.seconds_an_image(images, new)
+                trial.seconds[f"features of {len(new):,} unlabelled images"] = seconds
         if _pools(plan):
             products, held = patches.cost(pool, rows, features.extractor.detail_size)
             trial.seconds["classifier"] += products / rate
             trial.more_bytes += held
+
+
+def _unlabelled(plan: Plan) -> int:
+    return plan.record["dataset"].get("unlabelled", 0)
 
 
 def _pools(plan: Plan) -> bool:

@@ -14,6 +14,7 @@ from omada_jax.classifier.kernel_task import Labelled
 from omada_jax.classifier.model import Inputs
 from omada_jax.classifier.patches import standardising
 from omada_jax.data.dataset import joined
+from omada_jax.data.images.decoding import Files
 from omada_jax.data.images.lazy import LazyImages, Pixels
 from omada_jax.data.quality.shots import groups_of
 from omada_jax.networks.backbones import Backbone
@@ -37,6 +38,8 @@ class Features:
         details: bool = False,
     ):
         self.extractor = Extractor(backbone, inputs, cache_dir, details)
+        # Unlabelled images need no patches.
+        self.plain_extractor, self._cache_dir = Extractor(backbone, inputs, cache_dir), cache_dir
         self.backbone, self.sizes = backbone, backbone.network.feature_sizes
         self._photos, self.splits = photos, splits.of(photos)
         self.sample = photos.train.images.select(
@@ -68,10 +71,23 @@ class Features:
     @property
     def labelled(self) -> Labelled:
         """The training images, and then the validation images."""
-        given = self.of_splits(2)._replace(fit_pool=lambda: self.patches.fitted)
+        given = self.of_splits(2)._replace(
+            fit_pool=lambda: self.patches.fitted,
+            unlabelled=lambda count: self.plain_extractor.cached(self.unlabelled(count)),
+        )
         suspicion = self.suspicion
         return (
             given._replace(groups=suspicion.groups) if suspicion and suspicion.is_raised else given
+        )
+
+    def unlabelled(self, count: int) -> LazyImages:
+        """Up to `count` of the unlabelled images, evenly spaced, less any that cannot be read."""
+        paths = self._photos.unlabelled
+        rows = np.linspace(0, len(paths) - 1, min(count, len(paths))).astype(int).tolist()
+        files = Files([paths[row] for row in rows], self._cache_dir)
+        images = files.stream(self._photos.preprocessing)
+        return images.select(
+            np.setdiff1d(np.arange(len(images)), list(files.unreadable)).astype(int)
         )
 
     @functools.cached_property

@@ -1,0 +1,113 @@
+"""What the labels so far could promise, and how many more a target needs."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from omada_jax.data.splits.made_splits import TESTED_SHARE
+from omada_jax.decision import bounds
+from omada_jax.settings import Settings
+
+# A person looks after every batch and stops at the first good one, which favours a lucky sample.
+# So "ready" takes a stricter test than the run's own. docs/labelling.md measures the outcome.
+_RISK_SPENT = 0.25
+# Random labels teach less than chosen ones, so they stay few while the model learns quickly.
+_EARLY_SHARE, _LATE_SHARE = 0.2, 0.5
+_EARLY_LABELS, _EARLY_LABELS_A_CLASS = 200, 10
+
+
+def target_of(settings: Settings) -> tuple[float, float]:
+    """The error rate that a run with these settings would promise, and its risk."""
+    return (
+        settings.decision.target_error or settings.evaluation.target_error,
+        settings.decision.risk,
+    )
+
+
+def random_share(labels: int, classes: int) -> float:
+    """The share of the next labels that are drawn at random."""
+    is_early = labels < max(_EARLY_LABELS, _EARLY_LABELS_A_CLASS * classes)
+    return _EARLY_SHARE if is_early else _LATE_SHARE
+
+
+@dataclasses.dataclass(frozen=True)
+class Outlook:
+    """Attributes:
+    accuracy: On the `random_labels`, each predicted by a head that did not see it.
+    rate: The error rate that can be promised: the target, or else the lowest above it.
+    answered: The share of images that would then be answered.
+    more_labels: About how many more the target needs, at the least and most likely. The second is
+      None if the model itself must improve first.
+    """
+
+    target: float
+    random_labels: int = 0
+    accuracy: float | None = None
+    rate: float | None = None
+    answered: float = 0.0
+    more_labels: tuple[int | None, int | None] = (None, None)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.rate == self.target
+
+    def sentences(self) -> list[str]:
+        """The promise that can be made now, and then what is left to do."""
+        now, target = "No error rate can be promised yet.", f"{100 * self.target:.6g}%"
+        if self.rate:
+            now = (
+                f"The model can answer about {self.answered:.0%} of such photos itself, and "
+                f"promise that at most {100 * self.rate:.6g}% of those answers are wrong."
+            )
+        least, likely = self.more_labels
+        if self.is_ready:
+            rest = "Your target is met. With more labels it would answer more."
+        elif likely and least != likely:
+            rest = f"Your target of {target} needs about {least:,} to {likely:,} more labels."
+        elif least:
+            rest = f"Your target of {target} needs at least {least:,} more labels."
+        else:
+            rest = (
+                f"Even its surest answers are still wrong too often for your target of {target}. "
+                "More labels will improve it; it is too early to say how many."
+            )
+        if self.accuracy is None:
+            return [now, rest]
+        seen = f"It is right on {self.accuracy:.0%} of the {self.random_labels:,} random photos."
+        return [now, rest, seen]
+
+
+def outlook_of(
+    confidence: np.ndarray,
+    correct: np.ndarray,
+    groups: np.ndarray | None,
+    target: float,
+    risk: float,
+    labels: int,
+    classes: int,
+) -> Outlook:
+    """From the held-out predictions of the random labels, among `labels` in all."""
+    # The run will keep some of them back, to test on.
+    kept = slice(math.ceil(TESTED_SHARE * len(correct)), None)
+    given, risk = (confidence[kept], correct[kept]), _RISK_SPENT * risk
+    groups = None if groups is None else groups[kept]
+    threshold_at = bounds.error_thresholds(*given, risk, groups)
+    rate: float | None = target
+    more: list[int | None] = [None, None]
+    if threshold_at(target) is None:
+        rate = bounds.best_rate(lambda at: threshold_at(at) is not None, target)
+        needed = bounds.range_for_a_threshold(*given, target, risk, groups)[:2]
+        lacking = (n and max(1, n / (1 - TESTED_SHARE) - len(correct)) for n in needed)
+        more = [_labels_for(n, labels, classes) if n else None for n in lacking]
+    answered = float(np.mean(confidence >= threshold_at(rate))) if rate else 0.0
+    accuracy = float(correct.mean()) if len(correct) else None
+    return Outlook(target, len(correct), accuracy, rate, answered, (more[0], more[1]))
+
+
+def _labels_for(random_labels: float, labels: int, classes: int) -> int:
+    """How many more labels in all it takes to get so many more random ones."""
+    early = max(0, max(_EARLY_LABELS, _EARLY_LABELS_A_CLASS * classes) - labels)
+    early = min(early, math.ceil(random_labels / _EARLY_SHARE))
+    total = early + max(0, random_labels - early * _EARLY_SHARE) / _LATE_SHARE
+    return bounds.rounded_up(10 * math.ceil(total / 10))

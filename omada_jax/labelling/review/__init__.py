@@ -1,0 +1,1 @@
+"""Tables that a person checks row by row: audits, answers, spot checks and strangers."""
