@@ -93,7 +93,7 @@ class Answers:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rule:
-    """docs/decisions.md gives the rule that the fields stand for."""
+    """docs/how_it_works.md gives the rule that the fields stand for."""
 
     class_names: tuple[str, ...]
     calibrator: Calibrator

@@ -130,7 +130,7 @@ class HeldOut:
 
         Every label helped the audit to judge the others, so corrections bend the training set
         towards the rows that calibrate it, and hide further mistakes. The repeats are a margin for
-        those, which docs/audit.md measures.
+        those, which docs/measured.md measures.
         """
         typical, rows = self._typical, self._typical_rows
         is_corrected = np.isin(rows, self.relabelled) | (rows >= len(self.ids))

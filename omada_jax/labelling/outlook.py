@@ -33,12 +33,15 @@ def random_share(labels: int, classes: int) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Outlook:
-    """Attributes:
-    accuracy: On the `random_labels`, each predicted by a head that did not see it.
-    rate: The error rate that can be promised: the target, or else the lowest above it.
-    answered: The share of images that would then be answered.
-    more_labels: About how many more the target needs, at the least and most likely. The second is
-      None if the model itself must improve first.
+    """What a run on the labels so far would be able to promise.
+
+    Attributes:
+      accuracy: On the `random_labels`, each predicted by a head that did not see it.
+      rate: The error rate that can be promised: the target, or else the lowest above it.
+      answered: The share of images that would then be answered.
+      fewest_more: The labels that the target still needs if the model makes no mistake.
+      likely_more: Those that it needs if the model stays as good as it is. None if no number would
+        do.
     """
 
     target: float
@@ -46,7 +49,8 @@ class Outlook:
     accuracy: float | None = None
     rate: float | None = None
     answered: float = 0.0
-    more_labels: tuple[int | None, int | None] = (None, None)
+    fewest_more: int = 0
+    likely_more: int | None = None
 
     @property
     def is_ready(self) -> bool:
@@ -60,18 +64,15 @@ class Outlook:
                 f"The model can answer about {self.answered:.0%} of such photos itself, and "
                 f"promise that at most {100 * self.rate:.6g}% of those answers are wrong."
             )
-        least, likely = self.more_labels
+        least, likely = self.fewest_more, self.likely_more
         if self.is_ready:
             rest = "Your target is met. With more labels it would answer more."
-        elif likely and least != likely:
-            rest = f"Your target of {target} needs about {least:,} to {likely:,} more labels."
-        elif least:
-            rest = f"Your target of {target} needs at least {least:,} more labels."
+        elif likely or (least and self.accuracy is None):
+            span = " to ".join(f"{n:,}" for n in sorted({least, likely or 0}) if n)
+            rest = f"Your target of {target} needs about {span} more labels."
         else:
-            rest = (
-                f"Even its surest answers are still wrong too often for your target of {target}. "
-                "More labels will improve it; it is too early to say how many."
-            )
+            more = f"at least {least:,} more labels" if least else "more labels"
+            rest = f"Your target of {target} needs {more}, since the model must improve first."
         if self.accuracy is None:
             return [now, rest]
         seen = f"It is right on {self.accuracy:.0%} of the {self.random_labels:,} random photos."
@@ -94,15 +95,21 @@ def outlook_of(
     groups = None if groups is None else groups[kept]
     threshold_at = bounds.error_thresholds(*given, risk, groups)
     rate: float | None = target
-    more: list[int | None] = [None, None]
+    fewest, likely = 0, None
+
+    def more_for(needed: int) -> int:
+        return _labels_for(max(0, needed / (1 - TESTED_SHARE) - len(correct)), labels, classes)
+
     if threshold_at(target) is None:
         rate = bounds.best_rate(lambda at: threshold_at(at) is not None, target)
-        needed = bounds.range_for_a_threshold(*given, target, risk, groups)[:2]
-        lacking = (n and max(1, n / (1 - TESTED_SHARE) - len(correct)) for n in needed)
-        more = [_labels_for(n, labels, classes) if n else None for n in lacking]
+        fewest = more_for(bounds.fewest_rows(target, risk))
+        if len(correct) and (
+            needed := bounds.range_for_a_threshold(*given, target, risk, groups)[1]
+        ):
+            likely = max(more_for(needed), fewest, 10)
     answered = float(np.mean(confidence >= threshold_at(rate))) if rate else 0.0
     accuracy = float(correct.mean()) if len(correct) else None
-    return Outlook(target, len(correct), accuracy, rate, answered, (more[0], more[1]))
+    return Outlook(target, len(correct), accuracy, rate, answered, fewest, likely)
 
 
 def _labels_for(random_labels: float, labels: int, classes: int) -> int:
@@ -110,4 +117,4 @@ def _labels_for(random_labels: float, labels: int, classes: int) -> int:
     early = max(0, max(_EARLY_LABELS, _EARLY_LABELS_A_CLASS * classes) - labels)
     early = min(early, math.ceil(random_labels / _EARLY_SHARE))
     total = early + max(0, random_labels - early * _EARLY_SHARE) / _LATE_SHARE
-    return bounds.rounded_up(10 * math.ceil(total / 10))
+    return bounds.rounded_up(10 * math.ceil(total / 10)) if total else 0

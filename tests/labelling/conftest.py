@@ -11,6 +11,14 @@ TINY = [
     "--config.data.image_size=56",
     "--config.evaluation.bootstrap=0",
 ]
+ANSWERS = """file,label,confidence,action,set,truth,prob_red,prob_blue
+p/red-0.png,red,0.99,accept,red,,0.99,0.01
+p/red-1.png,blue,0.6,review,red|blue,,0.4,0.6
+p/red-2.png,red,0.99,check,red,,0.99,0.01
+p/blue-0.png,red,0.98,check,red,,0.98,0.02
+p/green-0.png,blue,0.97,check,blue,,0.03,0.97
+p/green-1.png,red,0.7,unfamiliar,red,,0.7,0.3
+"""
 
 
 def rows_of(table):

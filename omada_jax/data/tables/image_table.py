@@ -1,6 +1,7 @@
 """A table of image files and labels, with optional columns for the split and for a group."""
 
 import collections
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,7 +41,13 @@ _DEFAULTS = DataSettings()
 
 def read(path: Path, config: DataSettings = _DEFAULTS) -> Source:
     """The files that a table lists, in its order. Paths are relative to the table's folder."""
-    return read_all(path.stem, {"train": path}, config)
+    source = read_all(path.stem, {"train": path}, config)
+    if path.stem.lower() != "labels":
+        return source
+    # That name says nothing, so the set is called after the folder of its images.
+    files = [os.path.abspath(file) for part in source.parts.values() for file in part.images]
+    folder = os.path.dirname(os.path.commonprefix(files))
+    return dataclasses.replace(source, name=os.path.basename(folder) or source.name)
 
 
 def read_all(name: str, tables: Mapping[str, Path], config: DataSettings) -> Source:

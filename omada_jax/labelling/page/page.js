@@ -310,7 +310,7 @@ function drawClasses() {
 function drawButtons() {
   const { page, pages, passing, can_rename, classes } = state.view;
   const [count, left] = [confirmable().length, open(cards()).length];
-  show("confirm", `Confirm ${count} ${state.selected.size ? "selected" : "suggested"}`, count);
+  show("confirm", `Confirm ${state.selected.size ? "" : "all "}${count}`, count);
   show("pass", passing).disabled = !cards().length;
   show("manage", null, can_rename && classes.length);
   byId("undo").disabled = !outbox.undos.length;
