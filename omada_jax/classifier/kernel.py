@@ -209,7 +209,7 @@ def with_landmarks(
 
 def _shared(groups: np.ndarray | None) -> list[np.ndarray]:
     """The rows of each group that has several."""
-    if groups is None:
+    if groups is None or len(np.unique(groups)) == len(groups):
         return []
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)

@@ -1,6 +1,7 @@
 """`omada suggest`: the photos to label next, for scripts and other tools."""
 
 import argparse
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,10 @@ from omada_jax.commands import file_flags, labelling_flags
 from omada_jax.data.label_origins import LabelOrigin
 from omada_jax.errors import UserError
 from omada_jax.labelling import classes, label_file, label_studio
+from omada_jax.labelling.outlook import target_of
 from omada_jax.labelling.photos import POOL_SIZE, Photos
+from omada_jax.labelling.snapshot import Asked, Snapshot
+from omada_jax.labelling.suggesting import suggest
 from omada_jax.storage import edits, outputs
 from omada_jax.storage.csv_text import csv_text
 
@@ -22,11 +26,10 @@ def main(argv: Sequence[str]) -> int:
     if not 1 <= options.count <= _MOST:
         raise UserError(f"--count is {options.count}. Ask for 1 to {_MOST:,} photos at a time.")
     named, out = classes.parsed(options.classes), options.out and options.out.expanduser()
-    # These load JAX, which --help does not need.
-    from omada_jax.labelling.suggesting import suggest
-
-    settings = labelling_flags.settings_of(keys)
-    photos = Photos(options.folder, settings.seed)
+    settings = functools.cache(lambda: labelling_flags.settings_of(keys))
+    snapshot = Snapshot(options.folder, keys)
+    asked = snapshot.asked or Asked(settings().seed, *target_of(settings()))
+    photos = Photos(options.folder, asked.seed)
     entries = label_file.read(options.labels, photos)
 
     def holds_nothing_new(path: Path) -> bool:
@@ -39,7 +42,8 @@ def main(argv: Sequence[str]) -> int:
         is_done = out.is_file() and holds_nothing_new(out)
         outputs.check_output(out, holds_nothing_new, options.force or is_done, options.labels)
 
-    batch, outlook = suggest(photos, entries, settings, options.count, options.pool or POOL_SIZE)
+    sizes = (options.count, options.pool or POOL_SIZE)
+    batch, outlook = suggest(photos, entries, *sizes, asked, snapshot, settings)
     random = sum(each.origin == LabelOrigin.RANDOM for each in batch)
     if for_studio:
         tasks = [label_studio.Task(s.photo.path, s.suggested, s.origin) for s in batch]

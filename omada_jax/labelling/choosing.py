@@ -54,7 +54,7 @@ class Head(NamedTuple):
         logits = np.tile(params["bias"], (len(points.row_of), 1))
         for n in np.flatnonzero(self.weights):
             similar = points.groups[n] @ params[f"landmarks{n}"]
-            logits += np.exp(similar - 1, out=similar) @ params[f"weights{n}"]
+            logits += np.exp(similar, out=similar) @ (params[f"weights{n}"] / np.float32(np.e))
         return special.softmax(logits, axis=1)
 
 

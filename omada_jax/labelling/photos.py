@@ -42,14 +42,19 @@ class Photos:
         if self.folder.is_file():
             raise UserError(f"{folder} is a file.\nGive the folder that holds the photos.")
         start = len(os.path.join(self.folder, ""))
-        paths = map(str, image_files.list_images(self.folder))
+        walked = image_files.walk(self.folder) if self.folder.is_dir() else ()
+        # The second is slower, but says why there are none.
+        paths = [*filter(image_files.is_image, walked)] or map(str, image_files.list_images(folder))
         self.all = sorted(photo_named(p[start:].replace(os.sep, "/"), p, seed) for p in paths)
         self.by_id = {photo.id: photo for photo in self.all}
         self.by_path = {photo.path: photo for photo in self.all}
-        self._by_place = {image_files.place_of(photo.path): photo for photo in self.all}
 
     def at(self, path: str) -> Photo | None:
-        return self._by_place.get(image_files.place_of(path))
+        return self.by_path.get(path) or self._by_place.get(image_files.place_of(path))
+
+    @functools.cached_property
+    def _by_place(self) -> dict[str, Photo]:
+        return {image_files.place_of(photo.path): photo for photo in self.all}
 
     def pool(self, size: int, answered: int) -> list[Photo]:
         """The photos to choose from. There are more once a quarter of them have an answer."""

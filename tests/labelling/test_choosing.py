@@ -94,13 +94,11 @@ def test_stopping_at_the_first_ready_batch_keeps_the_promise():
     for _ in range(40):
         confidence = rng.random(400)
         correct = rng.random(400) > 0.12 * (1 - confidence)
-        # `outlook_of` is ready where this is; it would also estimate the labels still needed.
-        for n in range(60, 400, 12):
-            if bounds.error_threshold(confidence[n // 10 : n], correct[n // 10 : n], 0.05, 0.025):
-                if outlook_of(confidence[:n], correct[:n], None, 0.05, 0.1, 2 * n, 3).is_ready:
-                    least = bounds.error_threshold(confidence[:n], correct[:n], 0.05, 0.07)
-                    broken, stops = broken + (0.06 * (1 - (least or 1)) > 0.05), stops + 1
-                    break
+        for n in range(80, 400, 20):
+            if outlook_of(confidence[:n], correct[:n], None, 0.05, 0.1, 2 * n, 3).is_ready:
+                least = bounds.error_threshold(confidence[:n], correct[:n], 0.05, 0.07)
+                broken, stops = broken + (0.06 * (1 - (least or 1)) > 0.05), stops + 1
+                break
     assert stops >= 10 and broken <= 4
 
 

@@ -1,6 +1,7 @@
 """A table of image files and labels, with optional columns for the split and for a group."""
 
 import collections
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -45,9 +46,11 @@ def read(path: Path, config: DataSettings = _DEFAULTS) -> Source:
     if path.stem.lower() != "labels":
         return source
     # That name says nothing, so the set is called after the folder of its images.
-    files = [os.path.abspath(file) for part in source.parts.values() for file in part.images]
-    folder = os.path.dirname(os.path.commonprefix(files))
-    return dataclasses.replace(source, name=os.path.basename(folder) or source.name)
+    files = (os.path.abspath(file) for part in source.parts.values() for file in part.images)
+    with contextlib.suppress(ValueError):  # They are on several drives.
+        folder = os.path.commonpath([os.path.dirname(file) for file in files])
+        source = dataclasses.replace(source, name=os.path.basename(folder) or source.name)
+    return source
 
 
 def read_all(name: str, tables: Mapping[str, Path], config: DataSettings) -> Source:
