@@ -111,7 +111,23 @@ class TrainSettings(Section):
     class_weights: str = "none"
     validate_every: int = 1
     weight_decay_share: float = 1.0
-    loss: str = ""  # MODULE:NAME of your own. Empty is the method's, which is cross-entropy.
+    loss: str = ""  # "focal", or MODULE:NAME of your own. Empty is the method's: cross-entropy.
+    focal_gamma: float = 3.0
+    focal_hard_gamma: float = 5.0  # Where the label's probability is below 0.2.
+
+
+class UncertaintySettings(Section):
+    kind: str = "none"  # Or "swag", "sngp" or "mimo". It combines with any method.
+    swag_start: float = 0.54
+    swag_rate: float = 0.1
+    swag_rank: int = 20
+    swag_samples: int = 30
+    sngp_bound: float = 6.0
+    sngp_features: int = 1024
+    sngp_amplitude: float = 0.25
+    mimo_size: int = 3
+    mimo_shared: float = 0.0
+    mimo_repeats: int = 1
 
 
 class AugmentSettings(Section):
@@ -122,6 +138,7 @@ class AugmentSettings(Section):
     own: str = ""
     warp: float = 0.0
     noise_share: float = 0.0
+    regmixup: float = 0.0  # The α of a mixed copy that joins each batch; 0 for none.
 
 
 class MixupSettings(Section):
@@ -195,6 +212,8 @@ class EvaluationSettings(Section):
     bins: int = 15
     bootstrap: int = 200
     target_error: float = 0.05
+    laplace: bool = False  # It changes no training, so a finished run can be given it.
+    laplace_prior: float = 0.0  # Its precision; 0 for the highest marginal likelihood.
 
 
 class DecisionSettings(Section):
@@ -256,3 +275,4 @@ class Settings(Section):
     decision: DecisionSettings = DecisionSettings()
     tuning: TuningSettings = TuningSettings()
     effort: str = "default"  # With a backbone: one of `EFFORTS`.
+    uncertainty: UncertaintySettings = UncertaintySettings()

@@ -8,6 +8,12 @@ from omada_jax.reports.formats import METRICS
 from omada_jax.reports.verdict.findings import Finding, findings_text
 
 _METRICS = {name: METRICS[name] for name in ("accuracy", "nll", "brier", "ece", "ace")}
+_UNCERTAINTIES = {
+    "swag": "SWAG, as {samples} networks drawn from its posterior",
+    "laplace": "A model with a Laplace approximation of its last layer",
+    "sngp": "SNGP with {features} random features",
+    "mimo": "MIMO with {size} members",
+}
 _NETWORKS = {
     "own": "a network of the user's own, which `model.stablehlo` holds",
     "pretrained": "a pretrained backbone with a head",
@@ -104,6 +110,9 @@ def _classifier(manifest: dict[str, Any]) -> str:
     ensemble = classifier["ensemble"]
     if ensemble["passes"]:
         kind = f"MC-dropout over {ensemble['passes']} passes, each with one fixed mask"
+    elif own := classifier.get("uncertainty"):
+        kind = _UNCERTAINTIES[own["kind"]].format(**own)
+        kind += f", in a deep ensemble of {ensemble['copies']}" * (ensemble["copies"] > 1)
     elif ensemble["views"] > 1:
         kind = f"A BatchEnsemble of {ensemble['views']}"
     elif ensemble["copies"] > 1:

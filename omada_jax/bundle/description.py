@@ -10,6 +10,7 @@ from omada_jax.bundle.stored_model import StoredModel
 from omada_jax.classifier.frozen import SharedBackbone
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.trained import Classifier
+from omada_jax.classifier.uncertainty import KINDS, Uncertainty
 from omada_jax.errors import UserError
 from omada_jax.networks import NETWORKS
 from omada_jax.networks.backbones.backbone import Origin, describe_network, network_from
@@ -48,6 +49,8 @@ def describe_model(model: Model) -> dict[str, Any]:
         module = network.module if isinstance(network, OwnNetwork) else network
         label = model.label if isinstance(model, StoredModel) else type(module).__name__
         built = {"network": OWN, "label": label}
+    if model.uncertainty != Uncertainty():
+        built["uncertainty"] = {"kind": model.uncertainty.name, **vars(model.uncertainty)}
     return built | {
         "ensemble": {k: getattr(model, k) for k in ("copies", "views", "dropout_rate", "passes")},
         "inputs": dataclasses.asdict(model.inputs),
@@ -64,7 +67,15 @@ def model_from(description: dict[str, Any]) -> Model:
     else:
         raise UserError(f"This release has no network called {name!r}. Upgrade omada-jax.")
     kind: type[Model] = SharedBackbone if description.get("shares_backbone") else Model
-    return kind(network, Inputs(**description["inputs"]), **description["ensemble"])
+    return kind(network, Inputs(**description["inputs"]), **members_from(description))
+
+
+def members_from(description: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Model` that say what its members are."""
+    fields = {"kind": Uncertainty.name, **description.get("uncertainty", {})}
+    if (name := fields.pop("kind")) not in KINDS:
+        raise UserError(f"This release has no method called {name!r}. Upgrade omada-jax.")
+    return {**description["ensemble"], "uncertainty": KINDS[name](**fields)}
 
 
 def architecture_from(description: dict[str, Any]) -> Architecture:

@@ -122,7 +122,7 @@ class Bundle:
         return StoredModel(
             nn.Module(),
             Inputs(**part["inputs"]),
-            **part["ensemble"],
+            **description.members_from(part),
             program=program,
             label=part["label"],
             parameters=part["parameters"],

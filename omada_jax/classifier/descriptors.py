@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from omada_jax.classifier.model import Model, images_at_once
+from omada_jax.classifier.uncertainty.base import with_dense_layers
 from omada_jax.networks.pretrained import Pretrained
 from omada_jax.runtime import devices
 
@@ -41,19 +42,12 @@ def embedding(model: Model, variables: Any, images: jax.Array) -> jax.Array:
 
     A network that shows no such layer, as a bundle's own program does not, gives its descriptors.
     """
-    entering = []
-
-    def watch(call: Any, args: Any, kwargs: Any, context: nn.module.InterceptorContext) -> Any:
-        if isinstance(context.module, nn.Dense) and context.method_name == "__call__":
-            entering.append(args[0])
-        return call(*args, **kwargs)
-
+    dense: list[Any] = []
     if not feature_groups(model) and type(model.network) is not nn.Module:
-        with nn.intercept_methods(watch):
-            model.logits(variables, images)
-    if not entering:
+        _, dense = with_dense_layers(lambda: model.logits(variables, images))
+    if not dense:
         return describe(model, variables, images)
-    by_member = entering[-1].reshape(model.views, len(images), -1)
+    by_member = dense[-1][1].reshape(model.layers().members, len(images), -1)
     return by_member.astype(jnp.float32).mean(axis=0)
 
 

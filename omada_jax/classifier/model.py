@@ -6,6 +6,9 @@
 | deep | size | 1 | size |
 | batch | 1 | size | size |
 | dropout | 1 | 1 | passes |
+| distilled | 1 | 1 | 1 |
+
+Its `Uncertainty` may add members to each copy: MIMO's are views, and SWAG's are drawn networks.
 """
 
 import dataclasses
@@ -18,6 +21,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from omada_jax.classifier.uncertainty import POSTERIOR, Uncertainty, uncertainty_for
 from omada_jax.data.images.lazy import LazyImages, Pixels
 from omada_jax.networks import build_network
 from omada_jax.networks.layers import Layers
@@ -26,7 +30,7 @@ from omada_jax.runtime import devices
 from omada_jax.settings import Settings
 from omada_jax.storage import files
 
-ENSEMBLES = ("none", "deep", "batch", "dropout")
+ENSEMBLES = ("none", "deep", "batch", "dropout", "distilled")
 _IMAGES_FOR_STATISTICS = 5000
 _LAZY_IMAGES_FOR_STATISTICS = 250
 # An accelerator takes 64 images of 224×224, and 15 of 518×518.
@@ -70,6 +74,7 @@ class Model:
     views: int = 1
     dropout_rate: float = 0.0
     passes: int = 0
+    uncertainty: Uncertainty = dataclasses.field(default_factory=Uncertainty)
 
     @classmethod
     def from_config(
@@ -79,20 +84,34 @@ class Model:
         network = own or build_network(model.net, inputs.num_classes, model.depth, model.width)
         sizes: dict[str, dict[str, Any]] = {
             "none": {},
+            "distilled": {},
             "deep": {"copies": ensemble.size},
             "batch": {"views": ensemble.size},
             "dropout": {"dropout_rate": ensemble.dropout_rate, "passes": ensemble.passes},
         }
-        return cls(network, inputs, **sizes[ensemble.kind])
+        uncertainty = uncertainty_for(config)
+        given = {"views": uncertainty.heads} | sizes[ensemble.kind]
+        return cls(network, inputs, uncertainty=uncertainty, **given)
+
+    def plain(self) -> "Model":
+        """The same network and ensemble, without its `uncertainty`."""
+        return dataclasses.replace(self, views=self.layers().members, uncertainty=Uncertainty())
 
     def init(self, key: jax.Array) -> Any:
-        """The variables of one copy."""
+        """The variables with which one copy starts to train."""
         images = jnp.zeros((self.views, *self.inputs.image_shape))
-        return self.network.init(key, images, self.layers())
+        return self.uncertainty.init(self.network, key, images, self.layers())
 
     def template(self) -> Any:
-        """The shapes of one copy's variables."""
-        return jax.eval_shape(self.init, jax.random.key(0))
+        """The shapes of one trained copy's variables."""
+        variables = jax.eval_shape(self.init, jax.random.key(0))
+        if not self.has_posterior:
+            return variables
+        return {**variables, POSTERIOR: self.uncertainty.posterior_like(self, variables)}
+
+    @property
+    def has_posterior(self) -> bool:
+        return type(self.uncertainty).fit is not Uncertainty.fit
 
     def templates(self) -> list[Any]:
         return [self.template()] * self.copies
@@ -106,7 +125,11 @@ class Model:
         return self.copies * sum(leaf.size for leaf in jax.tree.leaves(self.template()["params"]))
 
     def count_members(self) -> int:
-        return self.copies * self.views * (self.passes or 1)
+        return self.count_passes() * self.views
+
+    def count_passes(self) -> int:
+        """The calls of `logits` in a prediction."""
+        return self.copies * (self.passes or 1) * self.uncertainty.networks
 
     def collections(self, variables: Any) -> list[str]:
         """Those that a training step lets the network change."""
@@ -120,10 +143,12 @@ class Model:
     def members(self, copies: Sequence[Any]) -> list[tuple[Any, Any]]:
         """The variables and the `mask` for each call of `logits` in a prediction."""
         masks: list[Any] = [np.int32(number) for number in range(self.passes)] or [None]
-        return [(variables, mask) for variables in copies for mask in masks]
+        networks = [own for variables in copies for own in self.uncertainty.members(variables)]
+        return [(variables, mask) for variables in networks for mask in masks]
 
     def layers(self, **choices: Any) -> Layers:
-        return Layers(members=self.views, dropout_rate=self.dropout_rate, **choices)
+        members = self.views // self.uncertainty.heads
+        return Layers(members=members, dropout_rate=self.dropout_rate, **choices)
 
     def normalise(self, images: jax.Array) -> jax.Array:
         return (images - jnp.array(self.inputs.mean)) / jnp.array(self.inputs.std)
@@ -136,7 +161,8 @@ class Model:
         """
         keys = None if mask is None else jax.random.fold_in(jax.random.key(0), mask)[None]
         tiled = jnp.concatenate([self.normalise(images / 255)] * self.views)
-        logits: Any = self.network.apply(variables, tiled, self.layers(dropout_keys=keys))
+        layers = self.layers(dropout_keys=keys)
+        logits = self.uncertainty.apply(self.network, variables, tiled, layers)
         chex.assert_shape(logits, (tiled.shape[0], self.inputs.num_classes))
         return logits.astype(jnp.float32).reshape(self.views, -1, self.inputs.num_classes)
 

@@ -15,14 +15,19 @@ from omada_jax.settings import TrainSettings
 _LEAST_NORM = 0.05
 
 
-def make_schedule(config: TrainSettings, steps_per_epoch: int) -> optax.Schedule:
+def make_schedule(
+    config: TrainSettings, steps_per_epoch: int, shape: optax.Schedule | None = None
+) -> optax.Schedule:
+    """`shape` takes the place of `config.schedule`, and gives shares of the peak rate."""
     steps = config.epochs * steps_per_epoch
     warmup = min(round(config.warmup_epochs * steps_per_epoch), steps // 2)
+    ramp = optax.linear_schedule(0.0, 1.0, warmup) if warmup else optax.constant_schedule(1.0)
+    if shape:
+        return lambda step: config.learning_rate * ramp(step) * shape(step)
     if config.schedule == "cosine":
         return optax.warmup_cosine_decay_schedule(0.0, config.learning_rate, warmup, steps)
     # Milestones are fractions of the run, so that a shorter run keeps the schedule's shape.
     drops = [round(fraction * steps) for fraction in config.milestones]
-    ramp = optax.linear_schedule(0.0, 1.0, warmup) if warmup else optax.constant_schedule(1.0)
 
     def schedule(step: Any) -> Any:
         passed = sum(step >= drop for drop in drops)
@@ -32,14 +37,18 @@ def make_schedule(config: TrainSettings, steps_per_epoch: int) -> optax.Schedule
 
 
 def make_optimiser(
-    config: TrainSettings, steps_per_epoch: int, num_classes: int, keep_norms: bool = False
+    config: TrainSettings,
+    steps_per_epoch: int,
+    num_classes: int,
+    keep_norms: bool = False,
+    shape: optax.Schedule | None = None,
 ) -> optax.GradientTransformation:
     """`keep_norms` is for weights that do not start as He's: a user's network, or trained ones."""
 
     def decayed(params: Any) -> Any:
         return jax.tree.map_with_path(lambda path, _: path[-1].key not in FAST_WEIGHTS, params)
 
-    schedule = make_schedule(config, steps_per_epoch)
+    schedule = make_schedule(config, steps_per_epoch, shape)
     decay = config.weight_decay * config.weight_decay_share
     sgd = optax.chain(
         optax.add_decayed_weights(decay, mask=decayed),

@@ -16,6 +16,8 @@ from omada_jax.methods.base import Loss
 from omada_jax.runtime import devices
 from omada_jax.runtime.sharing import WHOLE, Share
 
+STATISTICS = "batch_stats"
+
 
 class TrainState(flax.struct.PyTreeNode):
     """One copy of the weights. A deep ensemble is several of these, and shares one program."""
@@ -85,9 +87,7 @@ class Step:
         return jax.vmap(view)(jnp.arange(self.model.views), states)
 
     def train_step(self, state: TrainState, examples: Examples) -> tuple[TrainState, jax.Array]:
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-        augment_key, dropout_key = jax.random.split(key)
-        batch = self.augment(state.augmentations, examples, augment_key)
+        batch, dropout_key = self._batch(state, examples)
         params, share = state.variables["params"], Share(devices.count())
         with devices.products(self.dtype):
             (loss, (logits, statistics)), gradients = jax.value_and_grad(self._loss, has_aux=True)(
@@ -109,6 +109,30 @@ class Step:
         )
         return state, devices.mean(loss)
 
+    def batch_statistics(self, state: TrainState, examples: Examples) -> Any:
+        """What the running statistics would become if every batch were this one."""
+        batch, dropout_key = self._batch(state, examples)
+        batch = jax.vmap(lambda b: b.held_as(Share(devices.count())))(batch)
+        before = state.variables[STATISTICS]
+
+        def updated(running: Any) -> Any:
+            variables = {**state.variables, STATISTICS: running}
+            return self._loss(variables["params"], variables, batch, dropout_key)[1][1][STATISTICS]
+
+        # The update's slope in the running value is its momentum, whatever the network chose.
+        with devices.products(self.dtype):
+            after, momentum = jax.jvp(updated, (before,), (jax.tree.map(jnp.ones_like, before),))
+        return jax.tree.map(
+            lambda old, new, m: old + (new - old) / jnp.where(m < 1, 1 - m, 1),
+            *(before, after, momentum),
+        )
+
+    def _batch(self, state: TrainState, examples: Examples) -> tuple[Batch, jax.Array]:
+        """The step's batch, and the key of its dropout."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+        augment_key, dropout_key = jax.random.split(key)
+        return self.augment(state.augmentations, examples, augment_key), dropout_key
+
     def _loss(
         self, params: Any, variables: Any, batch: Batch, dropout_key: jax.Array
     ) -> tuple[jax.Array, tuple[jax.Array, Any]]:
@@ -125,7 +149,8 @@ class Step:
             key=dropout_key,
             feature_shift=None if batch.feature_shift is None else flat(batch.feature_shift),
         )
-        logits, statistics = self.model.network.apply(
+        logits, statistics = self.model.uncertainty.apply(
+            self.model.network,
             {**variables, "params": params},
             self.model.normalise(flat(batch.images)),
             layers,

@@ -13,7 +13,7 @@ from scipy import special
 
 from omada_jax.classifier.model import Model, Predictor, images_at_once
 from omada_jax.classifier.optimiser import make_optimiser, with_backbone_rate
-from omada_jax.classifier.step import Examples, SharedExamples, Step, TrainState
+from omada_jax.classifier.step import STATISTICS, Examples, SharedExamples, Step, TrainState
 from omada_jax.data import Dataset
 from omada_jax.data.images.lazy import LazyImages
 from omada_jax.evaluation import Predictions, measure
@@ -26,11 +26,14 @@ from omada_jax.settings import Settings, TrainSettings
 from omada_jax.storage import checkpoints, files
 
 NAME = "classifier"
+_BATCHES_FOR_STATISTICS = 32
 States = tuple[TrainState, ...]
 
 
 class ClassifierTask:
     """The host state holds each copy's best weights so far, by validation accuracy.
+
+    It also holds the `record` that the model's `Uncertainty` keeps, if it keeps one.
 
     `start` has arrays by name that replace initial ones. Members take its entries in turn.
     """
@@ -46,14 +49,18 @@ class ClassifierTask:
         start: Sequence[Mapping[str, np.ndarray]] = (),
         loss: Loss = optax.softmax_cross_entropy,
     ):
-        self._config, self._dataset, self._model, self._stages = config, dataset, model, stages
+        uncertainty = model.uncertainty
+        stages = (*stages, *uncertainty.stages())
+        self._config, self.dataset, self.model, self._stages = config, dataset, model, stages
         self._an_epoch = order.steps_per_epoch(len(dataset.train), config.train.batch_size)
         self.evaluate_every = self._an_epoch * config.train.validate_every
         self.steps = order.classifier_steps(config.train, len(dataset.train))
         # A member's number and the seed decide all that is random about it.
         self._members = [config.ensemble.first_member + copy for copy in range(model.copies)]
         self._start, keep_norms = start, bool(start) or isinstance(model.network, OwnNetwork)
-        optimiser = make_optimiser(config.train, self._an_epoch, dataset.num_classes, keep_norms)
+        outputs, shape = dataset.num_classes * uncertainty.heads, uncertainty.schedule(self.steps)
+        optimiser = make_optimiser(config.train, self._an_epoch, outputs, keep_norms, shape)
+        optimiser = uncertainty.optimiser(optimiser)
         if isinstance(model.network, Pretrained):
             optimiser = with_backbone_rate(optimiser, config.train)
         dtype = jnp.dtype(devices.compute_dtype(config.precision))
@@ -65,7 +72,7 @@ class ClassifierTask:
         if isinstance(dataset.train.images, LazyImages):
             each = images_at_once(dataset.image_shape, -(-batch_size // devices.count()))
             batch_size = each * devices.count()
-        self.predict = Predictor(model, batch_size)
+        self.batch_size, self.predict = batch_size, Predictor(model, batch_size)
 
     def run(self, settings: loop.Settings) -> loop.Result:
         return loop.run(self, settings)
@@ -74,6 +81,8 @@ class ClassifierTask:
         init, key = devices.initialiser(self.pure_step.init), jax.random.key(self._config.seed)
         states = tuple(self._started(init(jax.random.fold_in(key, m)), m) for m in self._members)
         best = tuple(_best(state.variables, accuracy=-1.0, epoch=0) for state in states)
+        for kept, state in zip(best, states, strict=True):
+            kept["record"] = self.model.uncertainty.empty_record(state.variables["params"])
         return loop.State(states, best)
 
     def examples(self, member: int, step: int) -> Examples:
@@ -85,7 +94,7 @@ class ClassifierTask:
         return SharedExamples(*self._gathered(member, step, shared=True))
 
     def _gathered(self, member: int, step: int, shared: bool) -> tuple[Any, ...]:
-        train, size = self._dataset.train, self._config.train.batch_size
+        train, size = self.dataset.train, self._config.train.batch_size
         seed = (self._config.seed, member)
         rows = order.batch_rows((*seed, 0), len(train), size, step)
         rows = devices.shares(rows) if shared else rows
@@ -105,9 +114,7 @@ class ClassifierTask:
         state = jax.eval_shape(self.pure_step.init, jax.random.key(0))
         return {
             "step": devices.Program(self.pure_step.train_step, state, (self.shares(0, 0),), True),
-            "prediction": self.predict.program(
-                state.variables, self._dataset.validation.images[:1]
-            ),
+            "prediction": self.predict.program(state.variables, self.dataset.validation.images[:1]),
         }
 
     def step(self, states: States, step: int) -> tuple[States, dict[str, list[jax.Array]]]:
@@ -118,7 +125,7 @@ class ClassifierTask:
         return tuple(state for state, _ in updated), {"loss": [loss for _, loss in updated]}
 
     def evaluate(self, states: States, step: int) -> tuple[States, loop.Assessment]:
-        validation, epoch = self._dataset.validation, step // self._an_epoch
+        validation, epoch = self.dataset.validation, step // self._an_epoch
         weights = [devices.snapshot(state.variables) for state in states]
         fetch = self.predict.queue(weights, validation.images)
 
@@ -129,7 +136,7 @@ class ClassifierTask:
             if not np.isfinite(logits).all():
                 raise loop.diverged(self.name, step)
             probs = special.softmax(logits.astype(np.float64), axis=-1)
-            by_view = probs.reshape(self._model.copies, self._model.views, -1, *probs.shape[1:])
+            by_view = probs.reshape(self.model.copies, self.model.views, -1, *probs.shape[1:])
             return logits, by_view.mean(axis=2)  # MC-dropout's passes are one view.
 
         mixed: list[list[float]] = []
@@ -149,15 +156,41 @@ class ClassifierTask:
             row = {f"validation_{key}": metrics[key] for key in ("accuracy", "nll", "ece")}
             right = probs.mean(axis=1).argmax(axis=-1) == validation.labels
             accuracies = right.mean(axis=-1).astype(np.float32)
-            best = tuple(
-                _best(devices.unreplicate(variables), accuracy, epoch)
-                if accuracy >= kept["accuracy"]
-                else kept
-                for variables, accuracy, kept in zip(weights, accuracies, best, strict=True)
-            )
+            copies = zip(best, weights, accuracies, strict=True)
+            best = tuple(self._kept(*copy, step) for copy in copies)
             return best, {"epoch": epoch, **row, **({"mixed": mixed} if mixed else {})}
 
         return states, assess
+
+    def with_own_statistics(self, state: TrainState, params: Any) -> Any:
+        """The variables for other parameters, with their statistics on the last batches."""
+        variables = {**state.variables, "params": params}
+        if STATISTICS not in variables:
+            return variables
+        held = devices.replicate(state.replace(variables=variables, optimiser=None))
+        found = [
+            self._statistics(
+                held.replace(step=devices.broadcast(np.int32(step))),
+                self.shares(self._members[0], step),
+            )
+            for step in range(self.steps)[-_BATCHES_FOR_STATISTICS:]
+        ]
+        means = jax.tree.map(lambda *own: np.mean(own, axis=0), *devices.unreplicate(found))
+        return {**variables, STATISTICS: means}
+
+    @functools.cached_property
+    def _statistics(self) -> Any:
+        return devices.parallel(self.pure_step.batch_statistics)
+
+    def _kept(self, kept: Any, variables: Any, accuracy: np.floating, step: int) -> Any:
+        """One copy's host state after a validation."""
+        fetch = functools.cache(lambda: devices.unreplicate(variables))
+        record = self.model.uncertainty.recorded(
+            kept.get("record"), lambda: fetch()["params"], step / self.steps
+        )
+        if accuracy >= kept["accuracy"]:
+            kept = _best(fetch(), accuracy, step // self._an_epoch)
+        return kept | {"record": record}
 
     def _started(self, state: TrainState, member: int) -> TrainState:
         given = self._start[member % len(self._start)] if self._start else {}
@@ -168,7 +201,7 @@ class ClassifierTask:
 
     def _adapt(self, copy: TrainState, probs: np.ndarray) -> tuple[TrainState, list[list[float]]]:
         """One copy, ready for the next epoch, and its gates in the epoch just ended."""
-        states, labels = devices.unreplicate(copy.augmentations), self._dataset.validation.labels
+        states, labels = devices.unreplicate(copy.augmentations), self.dataset.validation.labels
         adapted, gates = [], []
         for view, view_probs in enumerate(probs):
             own = jax.tree.map(lambda leaf, view=view: leaf[view], states)

@@ -48,7 +48,7 @@ class Classifier(BaseClassifier):
         )
 
     def __repr__(self) -> str:
-        members = len(self.weights) * self.model.views * (self.model.passes or 1)
+        members = len(self.weights) * self.model.count_members() // self.model.copies
         return (
             f"Classifier: {len(self.class_names)} classes of {self.preprocessing.shape}, "
             f"{members} member(s), temperature {self.temperature:.3f}"

@@ -17,6 +17,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from omada_jax.errors import UserError, unknown_choice
+from omada_jax.methods import focal
 
 # The version of each module that is in `sys.modules` now.
 _imported: dict[str, tuple[Path, Mapping[str, str]]] = {}
@@ -110,7 +111,7 @@ def versions(key: str, spec: str, folders: Sequence[str]) -> Iterator[Code]:
 def specs_in(config: ConfigDict) -> dict[str, str]:
     network = config.model.net if is_own(config.model.net) else ""
     specs = {"model.net": network, "augment.own": config.augment.own}
-    specs["train.loss"] = config.train.get("loss", "")
+    specs["train.loss"] = "" if (loss := config.train.get("loss", "")) == focal.NAME else loss
     return {key: spec for key, spec in specs.items() if spec}
 
 

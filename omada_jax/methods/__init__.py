@@ -3,10 +3,10 @@
 import functools
 from typing import Any
 
-from omada_jax.errors import unknown_choice
-from omada_jax.methods import checks
+from omada_jax.errors import UserError, unknown_choice
+from omada_jax.methods import checks, focal
 from omada_jax.methods.augmix import AugMix
-from omada_jax.methods.base import Augmentation, Batch, Ingredients, Method, no_stages
+from omada_jax.methods.base import Augmentation, Batch, Ingredients, Loss, Method, no_stages
 from omada_jax.methods.camixup import BalancedGatedMixup, ClassGatedMixup, ForgettingGatedMixup
 from omada_jax.methods.ceda import Ceda
 from omada_jax.methods.clean_finish import Until
@@ -14,6 +14,7 @@ from omada_jax.methods.crop_flip import CropFlip
 from omada_jax.methods.cutmix import CutMix
 from omada_jax.methods.mixup import ManifoldMixup, Mixup
 from omada_jax.methods.omada import GatedOmadaHalf, LabelMode, OmadaHalf
+from omada_jax.methods.regmixup import RegMixup
 from omada_jax.methods.smoothing import LabelSmoothing
 from omada_jax.methods.warp import Warp
 from omada_jax.runtime.order import classifier_steps
@@ -76,6 +77,19 @@ def _recommended_parts(config: Settings) -> str:
     return ", ".join([config.train.optimiser, *(name for name in parts if parts[name])])
 
 
+def _preset(key: str, value: Any, **more: Any) -> Method:
+    """A baseline with crop and flip, and one key. That key adds the same to any other method."""
+
+    def check(config: Settings) -> None:
+        if not config[key] or (isinstance(value, str) and config[key] != value):
+            raise UserError(
+                f"The method {config.method} stands for {key}={value}, which is {config[key]!r} "
+                f"here. Name it after the config's colon, as in small:{config.method}."
+            )
+
+    return _anywhere(no_stages, std_aug=True, settings={key: value}, check=check, **more)
+
+
 _with_augmix = functools.partial(Method, from_slides=True)
 BASELINE = "base"
 METHODS: dict[str, Method] = {
@@ -96,7 +110,9 @@ METHODS: dict[str, Method] = {
     "omada_se_h": _omada("entropy", "hard"),
     "omada_se_u": _omada("entropy", "uniform"),
     "camixup": _anywhere(lambda given: [_class_gated(given)], from_slides=True),
-    "camixup_forgetting": _anywhere(lambda given: [_forgetting_gated(given)], from_slides=True),
+    "camixup_forgetting": _anywhere(
+        lambda given: [_forgetting_gated(given)], from_slides=True, check=checks.sees_rows_once
+    ),
     "augmix": _with_augmix(lambda given: [AugMix()]),
     "augmixup": _with_augmix(lambda given: [_augmix_to_mix(given), _mixup(given)]),
     "augcamixup": _with_augmix(lambda given: [_augmix_to_mix(given), _class_gated(given)]),
@@ -154,6 +170,12 @@ METHODS: dict[str, Method] = {
         meaning=_recommended_parts,
         photo_settings={},
     ),
+    "regmixup": _preset("augment.regmixup", 20.0),
+    "focal": _preset("train.loss", focal.NAME),
+    "swag": _preset("uncertainty.kind", "swag", small_settings={"uncertainty.swag_samples": 10}),
+    "laplace": _preset("evaluation.laplace", True),
+    "sngp": _preset("uncertainty.kind", "sngp"),
+    "mimo": _preset("uncertainty.kind", "mimo"),
 }
 
 
@@ -184,8 +206,17 @@ def _changes_pixels(config: Settings) -> bool:
 
 def fits_head(config: Settings) -> bool:
     is_single = config.ensemble.kind == "none" and not config.model.init_from
-    has_closed_form = find_method(config.method).fits_head and not config.train.loss
+    is_changed = config.train.loss or config.augment.regmixup
+    has_closed_form = find_method(config.method).fits_head and not is_changed
     return trains_on_features(config) and is_single and has_closed_form
+
+
+def built_in_loss(config: Settings) -> Loss:
+    """The loss of a run that brings none of its own."""
+    if (train := config.train).loss != focal.NAME:
+        return find_method(config.method).loss
+    gammas = {"gamma": train.focal_gamma, "hard_gamma": train.focal_hard_gamma}
+    return functools.partial(focal.focal_loss, **gammas)
 
 
 def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
@@ -198,6 +229,7 @@ def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
         *(stage for stage in stages if stage.before_crop),
         *([CropFlip(augment.pad, augment.flip)] if augment.standard else []),
         *(stage for stage in stages if not stage.before_crop),
+        *([RegMixup(augment.regmixup)] if augment.regmixup else []),
     )
     if not augment.clean_finish:
         return stages

@@ -39,9 +39,13 @@ class Batch(flax.struct.PyTreeNode):
         if share == self.share:
             return self
         move = self.share.gathered if share == WHOLE else share.of
-        by_row = ("images", "targets", "labels", "rows", "hidden_weights", "feature_shift")
-        moved = jax.tree.map(move, {name: getattr(self, name) for name in by_row})
-        return self.replace(**moved, share=share)
+        return self.with_rows(move).replace(share=share)
+
+    def with_rows(self, change: Callable[..., jax.Array], *others: "Batch") -> "Batch":
+        """Applies `change` to each array that has an entry for each row, and to the others' too."""
+        names = ("images", "targets", "labels", "rows", "hidden_weights", "feature_shift")
+        arrays = [{name: getattr(batch, name) for name in names} for batch in (self, *others)]
+        return self.replace(**jax.tree.map(change, *arrays))
 
 
 class Augmentation:
@@ -155,5 +159,10 @@ class Method:
         return [*self.needs, *(["set"] if self.sampler else [])]
 
     @property
-    def is_baseline(self) -> bool:
+    def is_only_settings(self) -> bool:
+        """Whether a baseline with the same config trains exactly as it does."""
         return self.build is no_stages and self.loss is optax.softmax_cross_entropy
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.is_only_settings and not self.settings

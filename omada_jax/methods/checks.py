@@ -19,6 +19,15 @@ def smooths(config: Settings) -> None:
         raise UserError("label_smoothing with smoothing.epsilon=0 is the method base.")
 
 
+def sees_rows_once(config: Settings) -> None:
+    own = config.uncertainty
+    if config.augment.regmixup or (own.kind == "mimo" and own.mimo_repeats > 1):
+        raise UserError(
+            f"{config.method} counts how often each image is forgotten, so a batch must hold it "
+            "once, and augment.regmixup and uncertainty.mimo_repeats repeat it. Use camixup."
+        )
+
+
 def has_room_for_noise(config: Settings) -> None:
     has_noise = config.recommended.noise_share or not config.model.backbone
     if has_noise and config.train.batch_size < 8:

@@ -21,6 +21,7 @@ _CHANGES = {
     "augment.own": "",
     "augment.warp": 0.0,
     "augment.noise_share": 0.0,
+    "augment.regmixup": 0.0,
     "recommended.cutmix_share": 0.0,
     "recommended.noise_share": 0.0,
 }

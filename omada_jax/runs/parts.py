@@ -16,7 +16,7 @@ from omada_jax.classifier import shape_checks
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.config import modules
 from omada_jax.errors import UserError
-from omada_jax.methods import Augmentation, find_method
+from omada_jax.methods import Augmentation, built_in_loss, find_method
 from omada_jax.methods.base import Loss
 from omada_jax.methods.own import FunctionStage
 from omada_jax.networks.backbones import Backbone
@@ -125,7 +125,7 @@ class Parts:
 
     def loss(self, settings: Settings) -> Loss:
         if not (settings.train.loss and LOSS in self.code):
-            return find_method(settings.method).loss
+            return built_in_loss(settings)
         with self.code[LOSS].blamed_for("cannot be used"):
             wanted = "It must be a function (logits, targets) -> a loss for each row"
             return _function(self.loaded[LOSS], settings.own, ("logits", "targets"), wanted)
@@ -143,7 +143,8 @@ class Parts:
                 shape_checks.check_loss(loss, model.inputs.num_classes)
         if NETWORK in self.code:
             with self.code[NETWORK].blamed_for("cannot be used"):
-                shape_checks.check_network(model, mixes_hidden)
+                shape_checks.check_network(model.plain(), mixes_hidden)
+                model.template()  # SWAG, Laplace, SNGP and MIMO ask more of it.
 
 
 def _network(kind: Any, settings: Settings, num_classes: int) -> OwnNetwork:

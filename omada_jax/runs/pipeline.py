@@ -5,7 +5,7 @@ from typing import Any
 
 from omada_jax._moved import former_names
 from omada_jax.errors import UserError, unknown_choice
-from omada_jax.runs import effort, frozen_default, identity, phases, results, workdir
+from omada_jax.runs import effort, frozen_default, identity, phases, posteriors, results, workdir
 from omada_jax.runs.phases.phase import Prepared
 from omada_jax.runs.plan import Plan
 from omada_jax.runtime import devices
@@ -54,6 +54,7 @@ def train(plan: Plan) -> None:
 def is_finished(plan: Plan) -> bool:
     return (
         results.are_written(plan.workdir)
+        and not posteriors.is_missing(plan.workdir, plan.model)
         and not workdir.was_evaluated_otherwise(plan.workdir, plan.record)
         and workdir.final_weights(*frozen_default.kept(plan.workdir, plan.record)) is not None
     )

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from omada_jax.config.loading import with_defaults
 from omada_jax.config.older_defaults import as_begun
 from omada_jax.errors import Busy, UserError
-from omada_jax.methods import find_method
+from omada_jax.methods import BASELINE, find_method
 from omada_jax.runs import continuing, generator_weights, identity
 from omada_jax.runs.workdir import final_weights, is_held, lock_together, read_record
 from omada_jax.runtime import devices, loop
@@ -133,17 +133,17 @@ def trained_beside(
 
 def trained_alike(workdir: epath.Path, record: identity.Record) -> checkpoints.Checkpoint | None:
     """The final checkpoint of a run beside this one whose classifier is trained the same way."""
-    wanted, method = training_digest(record), record["config"]["method"]
-    return trained_beside(
-        workdir,
-        lambda other: other["config"]["method"] == method and training_digest(other) == wanted,
-    )
+    wanted = training_digest(record)
+    return trained_beside(workdir, lambda other: training_digest(other) == wanted)
 
 
 def training_digest(record: identity.Record) -> str:
     """The recipe is not enough: a researcher's method may read keys of any other phase."""
+    method = find_method(record["config"]["method"])
+    if method.is_only_settings:  # So `laplace` takes the network of `std_aug`.
+        record = record | {"config": record["config"] | {"method": BASELINE}}
     settings = _training_settings(record)
-    if find_method(record["config"]["method"]).build.__module__.startswith("omada_jax."):
+    if method.build.__module__.startswith("omada_jax."):
         # So a table's baselines outlast a change to its generator. The recipe covers the others.
         settings = {
             k: v for k, v in settings.items() if not k.startswith(("generator.", "attack."))

@@ -32,6 +32,7 @@ from omada_jax.runs import (
     frozen_default,
     generator_weights,
     image_list,
+    posteriors,
     seen_images,
     starting_weights,
     workdir,
@@ -120,7 +121,7 @@ class Run:
         model = parts.model(settings, self._inputs, counts["train"] + counts["validation"])
         copies = [files.flatten(c) for c in task.weights_in(files.unflatten(stored.arrays), which)]
         rest = representation_for(settings).whole_weights(model, parts)
-        copies = [rest | own for own in copies]
+        copies = posteriors.added(self.workdir, model, [rest | own for own in copies], which)
         classifier = Classifier(model, model.restore(copies), self.preprocessing, self.class_names)
         classifier.cache_dir = self.config.data.cache_dir
         if which == used:

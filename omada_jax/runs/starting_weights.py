@@ -6,11 +6,13 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 
 from omada_jax.classifier import task
 from omada_jax.classifier.model import Inputs, Model
+from omada_jax.classifier.uncertainty import POSTERIOR
 from omada_jax.data import Preprocessing
 from omada_jax.decision import familiarity
 from omada_jax.errors import UserError
@@ -60,6 +62,8 @@ class Start:
     def weights_for(self, model: Model, class_names: Sequence[str]) -> list[dict[str, np.ndarray]]:
         """Each copy's arrays. With other classes, those of the head are left out."""
         copies = [files.flatten(copy) for copy in files.as_list(files.unflatten(self.arrays))]
+        # A bundle's posterior belongs to the weights that it was fitted for.
+        copies = [{k: c[k] for k in c if not k.startswith(f"{POSTERIOR}.")} for c in copies]
         wanted = _shapes(model)
         head: set[str] = set()
         if list(class_names) != self.class_names:
@@ -141,4 +145,5 @@ def seen_at(path: epath.Path) -> np.ndarray:
 
 
 def _shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    return {name: leaf.shape for name, leaf in files.named_leaves(model.template()).items()}
+    variables = jax.eval_shape(model.init, jax.random.key(0))
+    return {name: leaf.shape for name, leaf in files.named_leaves(variables).items()}

@@ -225,7 +225,7 @@ def _pads(pairs: Iterable[tuple[int, int]]) -> list[int]:
     return [int(size) for side in zip(*pairs, strict=True) for size in side]
 
 
-_SAME_NAME = "abs add and ceil div erf exp floor log min mul neg not or pow sign sqrt sub tanh"
+_SAME_NAME = "abs add and ceil cos div erf exp floor log min mul neg not or pow sign sqrt sub tanh"
 _ELEMENTWISE = {
     **{name: name.title() for name in _SAME_NAME.split()},
     "logistic": "Sigmoid",

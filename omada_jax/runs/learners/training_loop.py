@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from omada_jax.classifier.model import Predictor
+from omada_jax.classifier.task import ClassifierTask
 from omada_jax.data.dataset import joined
 from omada_jax.data.quality.copies import Copies, merged
 from omada_jax.data.quality.shots import groups_of
@@ -16,7 +17,7 @@ from omada_jax.evaluation import Predictions
 from omada_jax.evaluation.held_out import HeldOut
 from omada_jax.evaluation.temperature import fit_temperature
 from omada_jax.methods import find_method
-from omada_jax.runs import splits
+from omada_jax.runs import posteriors, splits
 from omada_jax.runs.estimates.stopwatch import time_task, timed
 from omada_jax.runs.learners.learner import Trained
 from omada_jax.runs.phases import teachers
@@ -35,9 +36,15 @@ class LoopLearner:
     cross_fitting = "plain networks with the run's settings, trained without the image"
 
     def fit(self, plan: Plan, prepared: Prepared) -> Trained:
-        task = plan.task_starting_with(self.start(plan), prepared.ingredients)
+        task = self.task(plan, prepared)
         plan.representation.prepare(plan.dataset)
-        return trained_by(task.predict, task.run(plan.loop_settings))
+        result = task.run(plan.loop_settings)
+        trained = trained_by(task.predict, result)
+        weights = posteriors.fit(task, result.state, trained.weights, plan.workdir)
+        return dataclasses.replace(trained, weights=weights)
+
+    def task(self, plan: Plan, prepared: Prepared) -> ClassifierTask:
+        return plan.task_starting_with(self.start(plan), prepared.ingredients)
 
     def start(self, plan: Plan) -> list[dict[str, np.ndarray]]:
         """Arrays, by name, with which the members start."""
@@ -80,6 +87,8 @@ class LoopLearner:
         method = f"{config.method} ({meaning})" if meaning else config.method
         crop = " with crop and flip" if config.augment.standard else ""
         ensemble = "" if config.ensemble.kind == "none" else f", {config.ensemble.kind} ensemble"
+        kind = plan.model.uncertainty.name
+        method += "" if kind in ("none", config.method) else f" and {kind}"
         steps = steps_per_epoch(len(plan.dataset.train), train.batch_size)
         return (
             f"{method}{crop}, {plan.representation.network_name(config)}{ensemble}, "
@@ -91,7 +100,7 @@ class LoopLearner:
         task, images = plan.classifier_task(**trial.ingredients), plan.trained_on.validation.images
         trial.seconds["classifier"], states = time_task(task, trial.validation_share)
         seconds, _ = timed(task.predict, [state.variables for state in states], images)
-        trial.seconds_an_image += seconds / len(images)
+        trial.seconds_an_image += seconds / len(images) * plan.model.uncertainty.networks
 
 
 def trained_by(predict: Predictor, result: loop.Result) -> Trained:

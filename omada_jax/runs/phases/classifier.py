@@ -34,7 +34,7 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
 
 PHASE = Phase(
     f"{teachers.PHASE.keys} method ensemble augment.own augment.noise_share mixup smoothing "
-    "camixup recommended tuning.head_epochs tuning.cache_blocks",
+    "camixup recommended uncertainty augment.regmixup tuning.head_epochs tuning.cache_blocks",
     "train validation",
     after=lambda config: find_method(config.method).phases,
     make=_make,
