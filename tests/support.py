@@ -18,7 +18,7 @@ from omada_jax.classifier.model import Inputs, Model
 from omada_jax.classifier.task import ClassifierTask
 from omada_jax.config import load_config
 from omada_jax.config.defaults import freeze
-from omada_jax.methods import Ingredients, build_augmentations
+from omada_jax.methods import Ingredients, build_augmentations, built_in_loss
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.runtime import devices, loop
 from omada_jax.storage import files
@@ -81,7 +81,7 @@ def shallow_task(config):
     model = Model.from_config(config, Inputs.of(dataset.train.images, dataset.num_classes))
     model = Model(**{**vars(model), "network": Shallow(dataset.num_classes)})
     stages = build_augmentations(Ingredients(config, dataset, random_set(dataset)))
-    return ClassifierTask(config, dataset, model, stages)
+    return ClassifierTask(config, dataset, model, stages, loss=built_in_loss(config))
 
 
 def run_loop(task, folder, checkpoint_seconds=1000):

@@ -44,7 +44,8 @@ def embedding(model: Model, variables: Any, images: jax.Array) -> jax.Array:
     """
     dense: list[Any] = []
     if not feature_groups(model) and type(model.network) is not nn.Module:
-        _, dense = with_dense_layers(lambda: model.logits(variables, images))
+        first = model.uncertainty.members(variables)[0]
+        _, dense = with_dense_layers(lambda: model.logits(first, images))
     if not dense:
         return describe(model, variables, images)
     by_member = dense[-1][1].reshape(model.layers().members, len(images), -1)

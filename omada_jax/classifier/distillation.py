@@ -1,4 +1,4 @@
-"""The stages with which one network learns an ensemble's answers (Hinton and others, 2015).
+"""The stage with which one network learns an ensemble's answers (Hinton and others, 2015).
 
 An ensemble knows its training images by heart, so it has little to teach on those. The student sees
 mixes of them, which the ensemble labels as they are made (Beyer and others, 2022).
@@ -13,15 +13,6 @@ import jax.numpy as jnp
 
 from omada_jax.classifier.model import Model
 from omada_jax.methods import Augmentation, Batch
-from omada_jax.methods.mixup import Mixup
-
-
-@dataclasses.dataclass(frozen=True)
-class MixAlternateRows(Mixup):
-    distorts = takes_shares = True
-
-    def gate(self, state: Any, batch: Batch) -> jax.Array:
-        return batch.share.positions(batch.images) % 2 == 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

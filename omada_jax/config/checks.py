@@ -6,6 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from omada_jax.classifier.model import ENSEMBLES
+from omada_jax.classifier.uncertainty import uncertainty_for
 from omada_jax.config.defaults import freeze
 from omada_jax.config.loading import flatten
 from omada_jax.config.modules import is_own
@@ -39,12 +40,16 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "generator.discriminator_steps generator.learning_rate generator.classifier_weight "
         "generator.discriminator_learning_rate attack.steps attack.step_size "
         "attack.samples_per_path evaluation.batch_size evaluation.bins train.muon_rate "
-        "train.backbone_rate attack.paths_per_image train.validate_every",
+        "train.backbone_rate attack.paths_per_image train.validate_every "
+        "uncertainty.swag_samples uncertainty.sngp_bound uncertainty.sngp_features "
+        "uncertainty.sngp_amplitude uncertainty.mimo_repeats uncertainty.swag_start "
+        "uncertainty.swag_rate",
     ),
     (
         "at least 2",
         lambda value: value >= 2,
-        "train.batch_size generator.batch_size generator.latent_size",
+        "train.batch_size generator.batch_size generator.latent_size uncertainty.swag_rank "
+        "uncertainty.mimo_size",
     ),
     ("-1 or more", lambda value: value >= -1, "model.tune_blocks"),
     ("at least 4", lambda value: value >= 4, "generator.base_size"),
@@ -55,7 +60,8 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "model.depth model.width train.weight_decay train.warmup_epochs augment.pad "
         "generator.reconstruction_weight attack.set_size evaluation.bootstrap "
         "runtime.checkpoint_seconds generator.crop attack.teachers generator.prior_weight "
-        "recommended.few_images tuning.head_epochs runtime.judged_images",
+        "recommended.few_images tuning.head_epochs runtime.judged_images augment.regmixup "
+        "train.focal_gamma train.focal_hard_gamma evaluation.laplace_prior",
     ),
     (
         "from 0 to 2147483647",
@@ -67,7 +73,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         lambda value: 0 <= value < 1,
         "train.momentum smoothing.epsilon ensemble.dropout_rate generator.adam_b1 "
         "generator.adam_b2 generator.ema_decay augment.clean_finish attack.cutoff "
-        "camixup.open_for",
+        "camixup.open_for uncertainty.mimo_shared uncertainty.swag_start",
     ),
     ("between 0 and 1", lambda value: 0 < value < 1, "evaluation.target_error decision.risk"),
     (
@@ -97,6 +103,7 @@ def check_config(config: ConfigDict) -> None:
         build_network(config.model.net, 2, config.model.depth, config.model.width)
     method = find_method(config.method)
     method.check(freeze(config))
+    uncertainty_for(freeze(config))
     _check_combination(config)
     _check_backbone(config)
     if fits_head(freeze(config)):
@@ -130,8 +137,18 @@ def _check_combination(config: ConfigDict) -> None:
         raise UserError("Crop and flip are on, but augment.pad is 0 and augment.flip is false.")
     if augment.noise_share and config.train.batch_size < 8:
         raise UserError("augment.noise_share needs train.batch_size of 8 or more.")
-    if ensemble.kind in ("deep", "batch") and ensemble.size < 2:
+    if ensemble.kind in ("deep", "batch", "distilled") and ensemble.size < 2:
         raise UserError("An ensemble needs ensemble.size of 2 or more. For one, use ensemble=none.")
+    if ensemble.kind == "distilled" and config.model.backbone:
+        raise UserError(
+            "ensemble=distilled is for networks that train on pixels. On a frozen backbone, "
+            "ensemble=deep already predicts with one pass through the backbone."
+        )
+    if ensemble.kind == "distilled" and find_method(config.method).mixes_hidden:
+        raise UserError(
+            "The teachers of ensemble=distilled label images, and Manifold Mixup mixes hidden "
+            "activations. Use plain Mixup."
+        )
     if not config.generator.adversarial and not config.generator.reconstruction_weight:
         raise UserError(
             "With generator.adversarial=false, only reconstruction trains the decoder. Set "

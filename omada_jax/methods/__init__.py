@@ -1,6 +1,7 @@
 """Training methods. A new one is a file here and a line in `METHODS`."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from omada_jax.errors import UserError, unknown_choice
@@ -12,13 +13,13 @@ from omada_jax.methods.ceda import Ceda
 from omada_jax.methods.clean_finish import Until
 from omada_jax.methods.crop_flip import CropFlip
 from omada_jax.methods.cutmix import CutMix
-from omada_jax.methods.mixup import ManifoldMixup, Mixup
+from omada_jax.methods.mixup import ManifoldMixup, MixAlternateRows, Mixup
 from omada_jax.methods.omada import GatedOmadaHalf, LabelMode, OmadaHalf
 from omada_jax.methods.regmixup import RegMixup
 from omada_jax.methods.smoothing import LabelSmoothing
 from omada_jax.methods.warp import Warp
 from omada_jax.runtime.order import classifier_steps
-from omada_jax.settings import Settings
+from omada_jax.settings import Settings, UncertaintySettings
 
 __all__ = ["METHODS", "Augmentation", "Batch", "Ingredients", "Method"]
 
@@ -77,7 +78,7 @@ def _recommended_parts(config: Settings) -> str:
     return ", ".join([config.train.optimiser, *(name for name in parts if parts[name])])
 
 
-def _preset(key: str, value: Any, **more: Any) -> Method:
+def _preset(key: str, value: Any, published: Mapping[str, Any] = {}, **more: Any) -> Method:
     """A baseline with crop and flip, and one key. That key adds the same to any other method."""
 
     def check(config: Settings) -> None:
@@ -87,7 +88,8 @@ def _preset(key: str, value: Any, **more: Any) -> Method:
                 f"here. Name it after the config's colon, as in small:{config.method}."
             )
 
-    return _anywhere(no_stages, std_aug=True, settings={key: value}, check=check, **more)
+    settings = {key: value, **published}
+    return _anywhere(no_stages, std_aug=True, settings=settings, check=check, **more)
 
 
 _with_augmix = functools.partial(Method, from_slides=True)
@@ -174,7 +176,12 @@ METHODS: dict[str, Method] = {
     "focal": _preset("train.loss", focal.NAME),
     "swag": _preset("uncertainty.kind", "swag", small_settings={"uncertainty.swag_samples": 10}),
     "laplace": _preset("evaluation.laplace", True),
-    "sngp": _preset("uncertainty.kind", "sngp"),
+    "sngp": _preset(
+        "uncertainty.kind",
+        "sngp",
+        {"uncertainty.sngp_amplitude": 1.0},
+        small_settings={"uncertainty.sngp_amplitude": UncertaintySettings.sngp_amplitude},
+    ),
     "mimo": _preset("uncertainty.kind", "mimo"),
 }
 
@@ -215,8 +222,9 @@ def built_in_loss(config: Settings) -> Loss:
     """The loss of a run that brings none of its own."""
     if (train := config.train).loss != focal.NAME:
         return find_method(config.method).loss
-    gammas = {"gamma": train.focal_gamma, "hard_gamma": train.focal_hard_gamma}
-    return functools.partial(focal.focal_loss, **gammas)
+    return functools.partial(
+        focal.focal_loss, gamma=train.focal_gamma, hard_gamma=train.focal_hard_gamma
+    )
 
 
 def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
@@ -230,6 +238,7 @@ def build_augmentations(given: Ingredients) -> tuple[Augmentation, ...]:
         *([CropFlip(augment.pad, augment.flip)] if augment.standard else []),
         *(stage for stage in stages if not stage.before_crop),
         *([RegMixup(augment.regmixup)] if augment.regmixup else []),
+        *([MixAlternateRows(1.0)] if given.config.ensemble.kind == "distilled" else []),
     )
     if not augment.clean_finish:
         return stages

@@ -51,6 +51,16 @@ class Mixup(Augmentation):
 
 
 @dataclasses.dataclass(frozen=True)
+class MixAlternateRows(Mixup):
+    """Gives a distilled network new images to learn on, beside real ones."""
+
+    distorts = takes_shares = True
+
+    def gate(self, state: Any, batch: Batch) -> jax.Array:
+        return batch.share.positions(batch.images) % 2 == 0
+
+
+@dataclasses.dataclass(frozen=True)
 class ManifoldMixup(Augmentation):
     alpha: float
 

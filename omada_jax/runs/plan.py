@@ -27,7 +27,7 @@ from omada_jax.data.images.lazy import Pixels
 from omada_jax.data.loading import as_stored
 from omada_jax.data.quality import shots
 from omada_jax.errors import UserError
-from omada_jax.methods import Ingredients, build_augmentations, find_method
+from omada_jax.methods import Augmentation, Ingredients, build_augmentations, find_method
 from omada_jax.omada.generator.task import GeneratorTask
 from omada_jax.omada.generator.variational import VariationalTask
 from omada_jax.runs import (
@@ -149,12 +149,14 @@ class Plan:
         """`made` are the `Ingredients` that earlier phases gave."""
         return self.task_starting_with((), made)
 
-    def task_starting_with(self, heads: Sequence[Any], made: dict[str, Any]) -> ClassifierTask:
-        """The same, where each member starts with the weights of a head, if there are any."""
+    def task_starting_with(
+        self, heads: Sequence[Any], made: dict[str, Any], last: Sequence[Augmentation] = ()
+    ) -> ClassifierTask:
+        """The same, where members start with any weights given, and with further `last` stages."""
         settings, dataset, start = self.settings, self.trained_on, self.parts.weights
         own = self.parts.stage(settings, dataset.num_classes) if settings.augment.own else None
-        stages = build_augmentations(Ingredients(settings, dataset, own=own, **made))
-        weights = start.weights_for(self.model, dataset.class_names) if start else heads
+        stages = (*build_augmentations(Ingredients(settings, dataset, own=own, **made)), *last)
+        weights = heads or (start.weights_for(self.model, dataset.class_names) if start else ())
         given = self.representation.starting_weights(self.model)
         weights = [given | own for own in weights or [{}]] if given else weights
         return ClassifierTask(

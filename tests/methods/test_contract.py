@@ -1,7 +1,6 @@
 """What every method must do, with every kind of ensemble."""
 
 import functools
-import itertools
 import os
 import re
 import signal
@@ -12,10 +11,10 @@ import jax
 import numpy as np
 import pytest
 
-from omada_jax.classifier.model import ENSEMBLES
 from omada_jax.config.checks import check_config
 from omada_jax.errors import Stopped
 from omada_jax.methods import METHODS, Method
+from omada_jax.storage import files
 from tests.support import (
     assert_trees_equal,
     compilations,
@@ -25,18 +24,26 @@ from tests.support import (
     train_in_memory,
 )
 
+# A distilled ensemble is several runs of the loop, and has tests of its own.
+ENSEMBLES = ("none", "deep", "batch", "dropout")
+OF_WHOLE_NETWORKS = ("swag", "laplace", "sngp", "mimo")
 # These keep a state or treat members apart. Of the others, CI runs each with one kind of ensemble.
 WITH_EVERY_ENSEMBLE = ("base", "omada", "manifold_mixup", "camixup", "camixup_forgetting")
 
 
+def ensembles_for(method):
+    return ENSEMBLES[:2] if method in OF_WHOLE_NETWORKS else ENSEMBLES
+
+
 def marks(method, ensemble):
-    in_turn = ENSEMBLES[list(METHODS).index(method) % len(ENSEMBLES)]
+    kinds = ensembles_for(method)
+    in_turn = kinds[list(METHODS).index(method) % len(kinds)]
     is_extra = method not in WITH_EVERY_ENSEMBLE and ensemble != in_turn
     is_slow = (method, ensemble) != ("camixup", "deep")
     return [pytest.mark.slow] * is_slow + [pytest.mark.extended] * is_extra
 
 
-CASES = [pytest.param(*case, marks=marks(*case)) for case in itertools.product(METHODS, ENSEMBLES)]
+CASES = [pytest.param(m, e, marks=marks(m, e)) for m in METHODS for e in ensembles_for(m)]
 
 
 def task_for(method, ensemble):
@@ -64,8 +71,9 @@ def check_contract(method, ensemble, folder):
     assert batch.targets.min() >= 0
     assert -1e-6 <= batch.images.min() <= batch.images.max() <= 1 + 1e-6
 
-    same = jax.tree.map(np.allclose, unbroken.device[0].variables, baseline_weights(ensemble))
-    assert jax.tree.all(same) == (method == "base")
+    ours, plain = map(files.flatten, (unbroken.device[0].variables, baseline_weights(ensemble)))
+    same = all(ours[k].shape == plain[k].shape and np.allclose(ours[k], plain[k]) for k in plain)
+    assert same == (method in ("base", "laplace"))
 
     def step_then_signal(state, step, original=task.step):
         if step == 20:  # In the middle of an epoch.

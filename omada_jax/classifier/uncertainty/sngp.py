@@ -82,7 +82,8 @@ class Sngp(Uncertainty):
 
     def fit(self, task: ClassifierTask, state: TrainState, record: Any) -> Any:
         """One pass over the training images. The validation images choose the mean-field factor."""
-        network, data = task.model.network.clone(num_classes=_INPUTS), task.dataset
+        network: Any = task.model.network.clone(num_classes=_INPUTS)
+        data = task.dataset
 
         def process(variables: Any, images: jax.Array) -> Any:
             return self._process(variables, network.apply(variables, images, task.model.layers()))

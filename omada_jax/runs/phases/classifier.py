@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from omada_jax.methods import find_method
+from omada_jax.runs.learners import distilling
 from omada_jax.runs.phases import teachers
 from omada_jax.runs.phases.phase import Phase, Prepared, Work
 from omada_jax.runtime import devices
@@ -21,7 +22,9 @@ def _make(plan: Plan, prepared: Prepared) -> None:
 
 def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
     train, model, state = plan.settings.train, plan.model, programs["classifier step"].held
-    steps = model.copies * classifier_steps(train, len(plan.dataset.train))
+    ensemble = plan.settings.ensemble
+    runs = distilling.trainings(ensemble) if ensemble.kind == "distilled" else model.copies
+    steps = round(runs * classifier_steps(train, len(plan.dataset.train)))
     validated = -(-train.epochs // train.validate_every) * len(plan.dataset.validation)
     rows = {
         "classifier step": steps * train.batch_size,

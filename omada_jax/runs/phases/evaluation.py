@@ -166,7 +166,7 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
     logits = 4 * kept * model.count_members() * dataset.num_classes
     return Work(
         images=images,
-        rows={"classifier prediction": images * model.copies * (model.passes or 1)},
+        rows={"classifier prediction": images * model.count_passes()},
         stored={"predictions and the report": logits + _REPORT_BYTES},
     )
 

@@ -121,7 +121,8 @@ def as_teacher(record: identity.Record) -> dict[str, Any] | None:
 
 def _changes(config: ConfigDict) -> dict[str, Any]:
     seed = config.attack.seed if config.attack.share_teachers else config.seed
-    return {"seed": seed, "train.weight_decay_share": 1.0, "train.loss": ""}
+    plain = {"train.loss": "", "augment.regmixup": 0.0, "uncertainty.kind": "none"}
+    return {"seed": seed, "train.weight_decay_share": 1.0, **plain}
 
 
 def _guess(plan: Plan, prepared: Prepared) -> None:
