@@ -17,7 +17,7 @@ from omada_jax.classifier.task import ClassifierTask
 from omada_jax.config import load_config
 from omada_jax.config.defaults import freeze
 from omada_jax.imaging.augmix import augmix as augmix_batch
-from omada_jax.methods import Ingredients, build_augmentations
+from omada_jax.methods import Ingredients, build_augmentations, built_in_loss
 from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.attack.walking import Walker
 from omada_jax.omada.generator.networks import Architecture, LatentClassifier
@@ -76,7 +76,8 @@ def _classifier(config: Settings) -> Work:
     labels = np.full((len(train), 10), 0.1, np.float32)
     samples = OmadaSet(train.images, labels, train.labels, train.labels)
     stages = build_augmentations(Ingredients(config, dataset, samples))
-    task = ClassifierTask(config, dataset, Model.from_config(config, inputs), stages)
+    model = Model.from_config(config, inputs)
+    task = ClassifierTask(config, dataset, model, stages, loss=built_in_loss(config))
     initial = task.init().device
     shared = {
         "net": config.model.net,

@@ -37,6 +37,11 @@ COSTS = {
     "deep4": "base,net=wrn,ensemble=deep",
     "batch4": "base,net=wrn,ensemble=batch",
 }
+# Apart from those, since every side holds its memory at once. Laplace and SWAG have the plain step.
+RIVALS = {"plain": COSTS["plain"]} | {
+    name: f"{name},net=wrn,std_aug=false" for name in ("focal", "sngp", "mimo", "regmixup")
+}
+_AGAINST_PLAIN = {"cost": COSTS, "rivals": RIVALS}
 _SECONDS_A_TURN = 0.7
 
 
@@ -141,7 +146,7 @@ def side_by_side(cases: dict[str, str], full_size: bool, rounds: int) -> dict[st
 
 
 def main() -> None:
-    names = [*SPEEDUPS, "cost"]
+    names = [*SPEEDUPS, *_AGAINST_PLAIN]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--full-size", action="store_true", help="the papers' sizes, for a GPU")
@@ -156,19 +161,20 @@ def main() -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one GPU.
     settings = arguments.full_size, arguments.rounds
 
+    libraries = ["jax", *["torch"] * any(name in SPEEDUPS for name in arguments.only)]
     matmul = side_by_side({"matmul": "matmul"}, *settings)["matmul"]
     limit = matmul["flops"] / matmul["median_seconds"]
     results: dict[str, Any] = {
         "machine": {"processor": platform.machine(), "cores": os.cpu_count()},
-        "versions": {name: importlib.metadata.version(name) for name in ("jax", "torch")},
+        "versions": {name: importlib.metadata.version(name) for name in libraries},
         "full_size": arguments.full_size,
         "matmul_gflops": limit / 1e9,
         **{section: {} for section in ("speedup", "cost", "share_of_matmul_rate", "timings")},
         "images_per_second": {},
     }
     for name in arguments.only:
-        if name == "cost":
-            timed = side_by_side(COSTS, *settings)
+        if name in _AGAINST_PLAIN:
+            timed = side_by_side(_AGAINST_PLAIN[name], *settings)
         else:
             timed = against_peer(name, *settings, arguments.skip)
         medians = {side: found["median_seconds"] for side, found in timed.items()}
@@ -178,9 +184,9 @@ def main() -> None:
             {side: f"{1000 * seconds:.1f} ms" for side, seconds in medians.items()},
             flush=True,
         )
-        if name == "cost":
+        if name in _AGAINST_PLAIN:
             plain = medians.pop("plain")
-            results["cost"] = {side: seconds / plain for side, seconds in medians.items()}
+            results["cost"] |= {side: seconds / plain for side, seconds in medians.items()}
         else:
             ours = medians.pop("ours")
             results["speedup"][name] = min(medians.values()) / ours

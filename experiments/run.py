@@ -29,9 +29,10 @@ def main() -> int:
                 # `omada compare` gives new rows the split of the kept rows beside them.
                 if not data.is_begun(table):
                     print(_NEW_SPLIT.format(table=table.name, data=data.title), file=sys.stderr)
+                overrides = data.overrides(arguments.data, table.has_sets)
                 flags = {
                     "config": CONFIG,
-                    **{f"config.{k}": v for k, v in data.overrides(arguments.data).items()},
+                    **{f"config.{k}": v for k, v in overrides.items()},
                     "methods": ",".join(table.rows.values()),
                     "seeds": table.seeds,
                     "split": table.split,

@@ -15,11 +15,22 @@ from omada_jax.comparison.ledger import Ledger
 from omada_jax.storage import files
 
 CONFIG = "small"
+COSTS = Path(__file__).with_name("costs.json")
 _TAUGHT = "omada_se+attack.teachers=1"
 _SELDOM = "+train.validate_every=20"  # It changes no weight, and saves time.
 _PUBLISHED_PATHS = "+attack.steps=1000+attack.samples_per_path=1+attack.paths_per_image=4"
 _AIMS = {"at classes": 0.0, "half at boundaries": 0.5}
 _DEEP = "+ensemble=deep+recipe=camixup+std_aug=false"
+_BRIEF, _UNSHIFTED = "+train.epochs=6", "+shift.source="
+# Beside the baseline's weight decay, each rival tries its own default and this one other setting.
+_RIVALS = {
+    "RegMixup": ("regmixup", "augment.regmixup=1"),
+    "Focal loss": ("focal", "train.focal_gamma=1+train.focal_hard_gamma=1"),
+    "SWAG": ("swag", "uncertainty.swag_rate=0.02"),
+    "Laplace": ("laplace", "evaluation.laplace_prior=1000"),
+    "SNGP": ("sngp", "uncertainty.sngp_amplitude=0.125"),
+    "MIMO": ("mimo", "uncertainty.mimo_size=2+uncertainty.mimo_shared=0.6"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +41,16 @@ class Data:
     train_examples: int
     is_scarce: bool = False
     flips: bool = True
+    near: str = "mnist.npz"
+    far: str = "cifar100.npz"
 
     @property
     def ledger(self) -> Ledger:
         return Ledger(files.absolute(Path(__file__).parent / "figures" / self.name))
 
-    def overrides(self, folder: Path = Path()) -> dict[str, str]:
-        return {
+    def overrides(self, folder: Path = Path(), has_sets: bool = False) -> dict[str, str]:
+        """If it `has_sets`, a run is scored on a near and a far set, and on fewer corruptions."""
+        usual = {
             "data.source": str(folder / self.source),
             "data.train_examples": str(self.train_examples),
             "data.ood_source": str(folder / "cifar100.npz"),
@@ -46,22 +60,30 @@ class Data:
             "train.checkpoint": "last",
             "augment.flip": str(self.flips),
         }
+        sets = f"near={folder / self.near},far={folder / self.far}"
+        other = {"data.ood_sets": sets, "data.ood_source": "", "shift.examples": "100"}
+        return usual | other if has_sets else usual
 
     @functools.cache  # noqa: B019 - The instances last as long as the module.
-    def jobs(self, row: str, seeds: int) -> list[Job]:
-        return jobs_for(CONFIG, self.overrides(), [row], seeds)[row]
+    def jobs(self, row: str, seeds: int, has_sets: bool = False) -> list[Job]:
+        return jobs_for(CONFIG, self.overrides(has_sets=has_sets), [row], seeds)[row]
 
-    def read(self, row: str, seeds: int, split: str) -> list[Finished] | None:
+    def jobs_of(self, table: "Table") -> list[Job]:
+        rows = table.rows.values()
+        return [job for row in rows for job in self.jobs(row, table.seeds, table.has_sets)]
+
+    def read(
+        self, row: str, seeds: int, split: str, has_sets: bool = False
+    ) -> list[Finished] | None:
         """None until the row has all its seeds."""
-        jobs = self.jobs(row, seeds)
+        jobs = self.jobs(row, seeds, has_sets)
         if not all(map(self.ledger.holds, jobs)):
             return None
         return [self.ledger.read(job, split) for job in jobs]
 
     def is_begun(self, table: "Table") -> bool:
         """Whether any of the table's runs is kept. Runs on different splits are refused."""
-        jobs = [job for row in table.rows.values() for job in self.jobs(row, table.seeds)]
-        splits = {fingerprint for job in jobs for fingerprint in self.ledger.trained_on(job)}
+        splits = {each for job in self.jobs_of(table) for each in self.ledger.trained_on(job)}
         if len(splits) > 1:
             raise SystemExit(
                 f"The kept runs of the table {table.name!r} were trained on different splits of "
@@ -72,7 +94,7 @@ class Data:
 
 DATA = (
     Data("fashion", "Fashion-MNIST", "fashion-mnist", 5000),
-    Data("cifar", "CIFAR-10", "cifar10.npz", 10_000),
+    Data("cifar", "CIFAR-10", "cifar10.npz", 10_000, near="cifar100.npz", far="mnist.npz"),
     # These titles count the labelled validation images too.
     Data("mnist500", "MNIST, 500 + 1,000", "mnist.npz", 500, is_scarce=True, flips=False),
     Data("fashion500", "Fashion-MNIST, 500 + 1,000", "fashion-mnist", 500, is_scarce=True),
@@ -88,6 +110,7 @@ class Table:
     seeds: int = 3
     split: str = "test"
     untuned: tuple[str, ...] = ()  # Labels whose rows are not known yet.
+    has_sets: bool = False
 
 
 def _search(name: str, rows: Mapping[str, str]) -> Table:
@@ -184,6 +207,37 @@ def _with_plus(baseline: str, options: str = "") -> dict[str, str]:
     }
 
 
+def _rivals(data: Data) -> Iterator[Table]:
+    """Every method tries two settings on the first data set, which is the cheaper one."""
+    tuner = DATA[0]
+
+    def searched(name: str, pairs: Mapping[str, Sequence[str]]) -> Iterator[Table]:
+        rows = [row + _UNSHIFTED for pair in pairs.values() for row in pair]
+        if data == tuner:
+            yield _search(name, {f"`{row.removesuffix(_UNSHIFTED)}`": row for row in rows})
+
+    def best(pair: Sequence[str]) -> str:
+        return (_best(tuner, [row + _UNSHIFTED for row in pair]) or "").removesuffix(_UNSHIFTED)
+
+    baselines = [f"std_aug{_BRIEF}+train.weight_decay={decay}" for decay in (0.002, 0.005)]
+    yield from searched("rivals-baseline", {"Baseline": baselines})
+    if not (baseline := best(baselines)):
+        return
+    tuned = baseline.removeprefix("std_aug")
+    cropped, halved = f"{tuned}+std_aug=true", "+generator.steps=1000"
+    plus = f"omada_plus{cropped}+attack.share_teachers=true{halved}"
+    pairs = {name: (m + tuned, f"{m}{tuned}+{other}") for name, (m, other) in _RIVALS.items()}
+    pairs["OMADA"] = (f"omada{cropped}", f"omada_se{cropped}")
+    pairs["`omada_plus`"] = (plus, f"{plus}+train.weight_decay_share=1")
+    pairs["`recommended`"] = (f"recommended{_BRIEF}", f"recommended{_BRIEF}+train.muon_rate=0.06")
+    yield from searched("rivals-settings", pairs)
+    chosen = {name: best(pair) for name, pair in pairs.items()}
+    if all(chosen.values()):
+        chosen["OMADA"] += halved * (data != tuner)
+        rows = {"Baseline": baseline, **chosen, "Five baselines": f"{baseline}+ensemble=deep"}
+        yield Table("rivals", rows, has_sets=True)
+
+
 def _short(rows: Mapping[str, str]) -> dict[str, str]:
     return {label: f"{row}+train.epochs=12" for label, row in rows.items()}
 
@@ -248,6 +302,7 @@ def _on(is_scarce: bool, study: Study) -> Study:
 
 
 STUDIES: dict[str, Study] = {
+    "rivals": _on(False, _rivals),
     "scarce": _on(True, _scarce),
     "crop": _on(False, lambda data: _headline(data, crop=True)),
     "no-crop": _on(False, lambda data: _headline(data, crop=False)),

@@ -4,14 +4,15 @@ A table stands between `<!-- name -->` and `<!-- end -->`. Given names of tables
 """
 
 import functools
+import json
 import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from experiments.studies import DATA, STUDIES, Data, Table
+from experiments.studies import COSTS, DATA, STUDIES, Data, Table
 from omada_jax.comparison import statistics
-from omada_jax.reports.comparison.comparison_tables import COLUMNS, spread
+from omada_jax.reports.comparison.comparison_tables import column_of, spread
 
 PAGES = [Path(__file__).parents[1] / page for page in ("README.md", "docs/results.md")]
 _ELSEWHERE = "ood_auroc shift_accuracy shift_ece seconds"
@@ -28,6 +29,8 @@ _METRICS = {
     "plus": "accuracy ece nll_scaled ood_auroc shift_accuracy seconds",
     "gates": "accuracy ece gap nll_scaled ood_auroc shift_accuracy",
     "opening": "accuracy ece nll nll_scaled",
+    "rivals": "accuracy nll nll_scaled ece shift_accuracy shift_ece ood_sets.near.msp.auroc "
+    "ood_sets.far.msp.auroc",
     "five": "accuracy ece_scaled nll_scaled ood_auroc seconds",
 }
 _MARKS = {"better": "**", "worse": "*"}
@@ -43,10 +46,18 @@ def _compared(data: Data, name: str) -> dict[str, Any] | None:
     """The rows that have all their seeds, if the baseline is among them."""
     if not (table := _tables(data).get(name)) or not data.is_begun(table):
         return None
-    read = {label: data.read(row, table.seeds, table.split) for label, row in table.rows.items()}
+    given = (table.seeds, table.split, table.has_sets)
+    read = {label: data.read(row, *given) for label, row in table.rows.items()}
     baseline = next(iter(read))
     rows = {label: runs for label, runs in read.items() if runs}
     return statistics.compare(rows, baseline) if baseline in rows else None
+
+
+def _costs(data: Data, label: str) -> dict[str, str]:
+    """As multiples of the baseline's."""
+    costs = json.loads(COSTS.read_bytes())
+    own, plain = (costs[f"{data.name} {name}"] for name in (label, "Baseline"))
+    return {f"Cost of {kind}": f"{own[kind] / plain[kind]:.1f}" for kind in own}
 
 
 def _markdown(rows: list[list[str]]) -> str:
@@ -68,11 +79,11 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
             row = {"Data": data.title if label == found["baseline"] else "", "Method": label}
             for metric in metrics.split():
                 verdict = found["differences"].get(label, {}).get(metric, {}).get("verdict")
-                mark, column = _MARKS.get(verdict, ""), COLUMNS[metric]
+                mark, column = _MARKS.get(verdict, ""), column_of(metric)
                 row[column.title] = (
                     mark + spread(found["methods"][label].get(metric), column) + mark
                 )
-            rows.append(row)
+            rows.append(row | (_costs(data, label) if name == "rivals" else {}))
     parts = []
     if rows:
         titles = [title for title in rows[0] if any(row[title] for row in rows)]

@@ -14,6 +14,7 @@ from scipy import special
 from omada_jax.classifier.model import Model, Predictor, images_at_once
 from omada_jax.classifier.optimiser import make_optimiser, with_backbone_rate
 from omada_jax.classifier.step import STATISTICS, Examples, SharedExamples, Step, TrainState
+from omada_jax.classifier.uncertainty.base import BATCHES_FOR_STATISTICS
 from omada_jax.data import Dataset
 from omada_jax.data.images.lazy import LazyImages
 from omada_jax.evaluation import Predictions, measure
@@ -26,7 +27,6 @@ from omada_jax.settings import Settings, TrainSettings
 from omada_jax.storage import checkpoints, files
 
 NAME = "classifier"
-_BATCHES_FOR_STATISTICS = 32
 States = tuple[TrainState, ...]
 
 
@@ -173,7 +173,7 @@ class ClassifierTask:
                 held.replace(step=devices.broadcast(np.int32(step))),
                 self.shares(self._members[0], step),
             )
-            for step in range(self.steps)[-_BATCHES_FOR_STATISTICS:]
+            for step in range(self.steps)[-BATCHES_FOR_STATISTICS:]
         ]
         means = jax.tree.map(lambda *own: np.mean(own, axis=0), *devices.unreplicate(found))
         return {**variables, STATISTICS: means}

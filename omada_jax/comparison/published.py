@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """One comparison. `values` gives each method's published figures, in the order of `metrics`."""
+    """One comparison. `values` has each row's published figures, if any, in `metrics`' order."""
 
     config: str
     overrides: Mapping[str, str]
@@ -14,11 +14,24 @@ class Part:
     values: Mapping[str, tuple[float, ...]]
 
     def published(self) -> dict[str, dict[str, float]]:
-        return {row: dict(zip(self.metrics, v, strict=True)) for row, v in self.values.items()}
+        rows = self.values.items()
+        return {row: dict(zip(self.metrics, v, strict=True)) for row, v in rows if v}
 
 
 _OMADA_METRICS = ("ace", "accuracy", "ood_auroc", "ood_mean_confidence")
 _SLIDE_METRICS = ("accuracy", "ece", "shift_accuracy", "shift_ece")
+_BASELINE_METRICS = ("accuracy", "nll", "ece", "shift_accuracy", "shift_ece")
+_MIMO, _FOUR = "mimo+uncertainty.mimo_repeats=4", "std_aug+ensemble=deep"
+
+
+def _baselines(data: str, shift: str, published: Mapping[str, tuple[float, ...]]) -> Part:
+    """The slides' recipe is that of uncertainty-baselines' single network."""
+    rows = ["std_aug", "regmixup", "focal", "swag", "laplace", "sngp", _MIMO, "omada"]
+    rows += ["omada_plus", "recommended", _FOUR, f"{_FOUR}+ensemble.size=5"]
+    overrides = {"shift.source": shift, "data.ood_sets": "usual"}
+    values = {row: published.get(row, ()) for row in rows}
+    return Part(f"{data}:recipe=camixup", overrides, _BASELINE_METRICS, values)
+
 
 TABLES: dict[str, dict[str, Part]] = {
     # OMADA's Table 1, with the digits and the last column of its Table A2. Means of five runs.
@@ -72,6 +85,29 @@ TABLES: dict[str, dict[str, Part]] = {
                 "augmix": (0.8357, 0.0296, 0.6712, 0.071),
                 "augmixup": (0.8377, 0.0419, 0.6926, 0.048),
                 "augcamixup": (0.8374, 0.0235, 0.6871, 0.044),
+            },
+        ),
+    },
+    # WRN-28-10, from baselines/cifar/README.md of google/uncertainty-baselines at commit 054e27f.
+    "baselines": {
+        "cifar10": _baselines(
+            "cifar10",
+            "tfds:cifar10_corrupted",
+            {
+                "std_aug": (0.96, 0.159, 0.0231, 0.761, 0.153),
+                "sngp": (0.96, 0.134, 0.007, 0.785, 0.078),
+                _MIMO: (0.964, 0.123, 0.01, 0.766, 0.112),
+                _FOUR: (0.966, 0.114, 0.01, 0.779, 0.087),
+            },
+        ),
+        "cifar100": _baselines(
+            "cifar100",
+            "computed",
+            {
+                "std_aug": (0.798, 0.875, 0.0857, 0.5137, 0.239),
+                "sngp": (0.802, 0.805, 0.02, 0.546, 0.092),
+                _MIMO: (0.82, 0.69, 0.022, 0.537, 0.129),
+                _FOUR: (0.827, 0.666, 0.021, 0.541, 0.138),
             },
         ),
     },

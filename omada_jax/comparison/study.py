@@ -191,6 +191,8 @@ def studies_of_table(
         if "shift.source" in part.overrides and "data.source" in overrides:
             # The published corruptions are of other images.
             settings["shift.source"] = overrides.get("shift.source", "computed")
+        if "data.source" in overrides and "data.ood_sets" not in overrides:
+            settings.pop("data.ood_sets", None)  # The usual sets belong to the table's own data.
         study = Study.of(part.config, settings, list(part.values), seeds, workdir)
         studies.append(
             dataclasses.replace(study, output=workdir / name, published=part.published())

@@ -19,8 +19,7 @@ def test_every_kept_run_belongs_to_a_table(data):
         job.without_locations().name
         for study in STUDIES.values()
         for table in study(data)
-        for row in table.rows.values()
-        for job in data.jobs(row, table.seeds)
+        for job in data.jobs_of(table)
     }
     kept = {path.stem for path in data.ledger.folder.iterdir()}
     assert kept and kept <= wanted

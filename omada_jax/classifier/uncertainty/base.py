@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # The collection that `fit` adds to a network's variables. Training never sees it.
 POSTERIOR = "posterior"
+BATCHES_FOR_STATISTICS = 32
 _IMAGES_AT_ONCE = 2048
 
 
@@ -80,6 +81,10 @@ class Uncertainty:
     def recorded(self, record: Any, params: Callable[[], Any], progress: float) -> Any:
         """Called at each validation. `progress` is the share of the steps that are done."""
         return record
+
+    def images_to_fit(self, train_examples: int, batch_size: int) -> int:
+        """How many `fit` sends through the network, for estimates."""
+        return train_examples
 
     def posterior_like(self, model: Model, variables: Any) -> Any:
         """The shapes of what `fit` returns, from those of the variables."""

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from omada_jax.classifier.uncertainty.base import POSTERIOR, Uncertainty
+from omada_jax.classifier.uncertainty.base import BATCHES_FOR_STATISTICS, POSTERIOR, Uncertainty
 from omada_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -98,6 +98,9 @@ class Swag(Uncertainty):
             return mean + (own + np.tensordot(shared, last, 1)) / 2**0.5
 
         return jax.tree.map(drawn, record["mean"], record["variance"], record["last"])
+
+    def images_to_fit(self, train_examples: int, batch_size: int) -> int:
+        return self.samples * BATCHES_FOR_STATISTICS * batch_size
 
     def posterior_like(self, model: Model, variables: Any) -> Any:
         return [variables] * self.samples

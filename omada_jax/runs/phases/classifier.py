@@ -26,9 +26,11 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
     runs = distilling.trainings(ensemble) if ensemble.kind == "distilled" else model.copies
     steps = round(runs * classifier_steps(train, len(plan.dataset.train)))
     validated = -(-train.epochs // train.validate_every) * len(plan.dataset.validation)
+    fitted = model.uncertainty.images_to_fit(len(plan.dataset.train), train.batch_size)
+    predicted = validated * (model.passes or 1) + fitted * model.has_posterior
     rows = {
         "classifier step": steps * train.batch_size,
-        "classifier prediction": validated * model.copies * (model.passes or 1),
+        "classifier prediction": predicted * model.copies,
     }
     # A checkpoint also holds the best weights so far.
     saved = model.copies * devices.bytes_of((state, state.variables))
