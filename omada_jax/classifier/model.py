@@ -74,7 +74,7 @@ class Model:
     views: int = 1
     dropout_rate: float = 0.0
     passes: int = 0
-    uncertainty: Uncertainty = dataclasses.field(default_factory=Uncertainty)
+    uncertainty: Uncertainty = dataclasses.field(default_factory=Uncertainty, kw_only=True)
 
     @classmethod
     def from_config(

@@ -21,7 +21,9 @@ from tests.support import random_set
 def test_every_method_and_network_makes_a_valid_config(name):
     assert load_config(name).method == ("recommended" if name == "photos" else "omada")
     networks = [] if name == "photos" else NETWORKS
-    for choices in [*METHODS, *(f"camixup,ensemble=batch,net={net}" for net in networks)]:
+    on_pixels_only = ("swag", "laplace", "sngp", "mimo") if name == "photos" else ()
+    methods = [method for method in METHODS if method not in on_pixels_only]
+    for choices in [*methods, *(f"camixup,ensemble=batch,net={net}" for net in networks)]:
         check_config(load_config(f"{name}:{choices}"))
 
 

@@ -46,6 +46,8 @@ def test_every_name_imports_and_keeps_its_parameters(release, module):
         if parameters:
             now = inspect.signature(value).parameters
             kept = [p for p in now.values() if p.name not in ("parent", "name")]
+            # A new keyword-only parameter moves no argument, wherever it stands.
+            kept.sort(key=lambda p: p.kind is p.KEYWORD_ONLY and p.name not in parameters)
             assert [p.name for p in kept[: len(parameters)]] == parameters, name
             assert all(p.default is not p.empty for p in kept[len(parameters) :]), name
 
