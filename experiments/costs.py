@@ -7,6 +7,7 @@ import argparse
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,8 +25,8 @@ def of_a_prediction(model: Model) -> float:
     variables, _ = model.members([model.template()])[0]
     images = jax.ShapeDtypeStruct((_IMAGES, *model.inputs.image_shape), np.uint8)
     with portable():
-        operations = jax.jit(model.logits).lower(variables, images).cost_analysis()["flops"]
-    return model.count_passes() * operations / _IMAGES
+        counted: Any = jax.jit(model.logits).lower(variables, images).cost_analysis()
+    return model.count_passes() * counted["flops"] / _IMAGES
 
 
 def main() -> None:
