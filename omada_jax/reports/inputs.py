@@ -48,7 +48,24 @@ class AnswerRow(NamedTuple):
 class ReportInputs:
     """A summary from `summarise` and its predictions. A section without inputs is left out.
 
-    `docs/report.md` lists the keys of the histories, of `figures`, and the extra `metrics`.
+    Attributes:
+      metrics: May also have `shift`, `generator`, `omada_set`, `ood_sets`, `one_pass` and
+        `decision`, as a run's `metrics.json` has them.
+      validation: As given to `summarise`, like `ood` and `bins`.
+      class_names: One string for each class.
+      test_images: uint8 [rows, height, width, channels].
+      test_names: One string for each test row.
+      history: Dicts with `epoch` and any of `loss`, `validation_accuracy`, `validation_nll` and
+        `validation_ece`.
+      generator_history: Dicts with `step` and any of `reconstruction_error`, `latent_accuracy`,
+        `discriminator_loss` and `generator_loss`.
+      figures: PNG bytes under `attack_paths`, `attack_map`, `reconstructions`, `omada_samples` or
+        `gate`.
+      settings: Names and values to list at the end.
+      warnings: Sentences to show above the findings.
+      target_error: The error rate to promise, if `metrics` has no decision.
+      test_answers: What the decision in `metrics` answered for each test row.
+      held_out: Further rows to show, if the test set is small.
     """
 
     title: str
@@ -120,6 +137,16 @@ class ReportInputs:
             None if images is None else images.__getitem__,
             answers,
         )
+
+    @property
+    def pooled(self) -> Examples | None:
+        """The held-out rows, if they join a test set that is too small to show anything."""
+        return self.held_out if self.has_small_test else None
+
+    @property
+    def shown(self) -> list[Examples]:
+        """The rows behind the summary, the confusion matrix and the mistakes."""
+        return [self.examples, *([self.pooled] if self.pooled else [])]
 
     @cached_property
     def _threshold(self) -> Decision:

@@ -21,9 +21,8 @@ from omada_jax.reports.inputs import ReportInputs
 from omada_jax.reports.pictures import is_page, thumbnail
 from omada_jax.reports.tables import class_rows, names_of_classes
 from omada_jax.reports.terminal import ood_sets_table
-from omada_jax.reports.verdict.findings import percent
 from omada_jax.reports.verdict.model_findings import verdict
-from omada_jax.reports.verdict.readiness import pledges, readiness, workload
+from omada_jax.reports.verdict.readiness import accuracy, pledges, readiness, rounded, workload
 
 __all__ = ["render_report", "render_template"]
 
@@ -81,7 +80,8 @@ def _context(inputs: ReportInputs) -> dict[str, Any]:
         "pledges": pledges(inputs),
         "risks": {entry["risk"] for entry in inputs.decision["promises"] if entry["made"]} - {None},
         "workload": workload(inputs),
-        "percent": percent,
+        "accuracy": accuracy(inputs),
+        "rounded": rounded,
         "picture": _picture,
         "warnings": list(dict.fromkeys([*inputs.warnings, *metrics.get("warnings", ())])),
         "columns": columns,
@@ -123,20 +123,16 @@ def _curves(
 
 
 def _errors(inputs: ReportInputs) -> dict[str, Any]:
-    """A small test set has too few mistakes to learn from, so the held-out rows join it."""
-    held_out = inputs.held_out if inputs.has_small_test else None
-    sets = [inputs.examples, *([held_out] if held_out else [])]
     names = names_of_classes(inputs.class_names, inputs.test.classes)
-    counts = examples.confusion_counts(sets)
+    counts = examples.confusion_counts(inputs.shown)
     shown = examples.matrix(counts, names, _CLASSES_IN_MATRIX)
     has_whole = shown.is_part and len(names) <= _CLASSES_IN_WHOLE_MATRIX
     return {
-        "held_out": held_out,
         "matrix": shown,
         "whole_matrix": examples.matrix(counts, names, len(names)) if has_whole else None,
         "confusions": examples.commonest_confusions(counts, names, _CONFUSIONS),
         "wrong": int(counts.sum() - counts.trace()),
-        "mistakes": examples.worst_mistakes(sets, names, _MISTAKES),
+        "mistakes": examples.worst_mistakes(inputs.shown, names, _MISTAKES),
     }
 
 

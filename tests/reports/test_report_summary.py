@@ -112,8 +112,10 @@ def test_typical_held_out_images_join_a_small_test_set(tmp_path):
     assert [(each.name, each.image.max()) for each in mistakes] == [("5.png", 5), ("1.png", 1)]
 
     test = Predictions([[2.0, 0], [0, 2.0]], [0, 1])
-    page = render_report(dataclasses.replace(inputs_of(test), held_out=shown))
+    page = render_report(inputs := dataclasses.replace(inputs_of(test), held_out=shown))
     assert "wrong on 2 of the 2 test examples and 5 held-out ones" in page
+    assert re.findall('class="figure">(.*?)<', page)[1] == "71%"  # Five of all seven.
+    assert workload(inputs).rows == 7 and "right 71% of" in verdict(inputs)[0].answer
     cells = re.findall(r"<td[^>]*>(.*?)</td>", page[page.index('<table class="matrix') :])
     assert cells[:6] == ["4", "", "100%", "2", "1", "33%"]
     (tmp_path / "report.html").write_text(page, encoding="utf-8")

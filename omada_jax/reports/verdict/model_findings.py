@@ -10,6 +10,7 @@ from omada_jax.reports.inputs import ReportInputs
 from omada_jax.reports.tables import class_rows
 from omada_jax.reports.verdict.decision_findings import decision_findings, listing
 from omada_jax.reports.verdict.findings import Finding, Tone, percent
+from omada_jax.reports.verdict.readiness import accuracy, rounded
 
 __all__ = ["Finding", "verdict"]
 
@@ -31,7 +32,7 @@ _MANY_RELABELLED = 0.05
 
 def verdict(inputs: ReportInputs) -> list[Finding]:
     """One finding for each question that the inputs can answer."""
-    findings = [*_dominant_class(inputs), _accuracy(inputs)]
+    findings = [*_small_test(inputs), *_dominant_class(inputs), _accuracy(inputs)]
     if effort := inputs.metrics.get("effort"):
         tried = "; ".join(
             f"{each['name']}, {percent(each['accuracy'])} and {each['nll']:.3f}"
@@ -57,6 +58,23 @@ def verdict(inputs: ReportInputs) -> list[Finding]:
     if inputs.metrics.get("omada_set"):
         findings.append(_omada_set(inputs))
     return findings
+
+
+def _small_test(inputs: ReportInputs) -> list[Finding]:
+    if not inputs.pooled:
+        return []
+    rows, share, (low, high) = (
+        (found := accuracy(inputs)).rows,
+        found.share,
+        found.interval or (0, 1),
+    )
+    answer = f"With the held-out {inputs.noun}, right {rounded(share, rows)} of the time"
+    detail = (
+        f"That is on {rows:,} {inputs.noun}, and its 95% interval is {low:.0%} to {high:.0%}. The "
+        f"findings below are about the {inputs.test.rows:,} test {inputs.noun} alone, which are "
+        "too few to say much."
+    )
+    return [Finding("Small test set", answer, detail)]
 
 
 def _dominant(inputs: ReportInputs) -> int | None:
@@ -305,12 +323,15 @@ def _omada_set(inputs: ReportInputs) -> Finding:
     samples = inputs.metrics["omada_set"]
     real_rms = (inputs.metrics.get("generator") or {}).get("latent_rms")
     usual = inputs.latent_wording.centre
-    detail = (
-        f"{samples['ambiguous']:.1%} of {samples['size']:,} samples have a top probability under "
-        f"0.9, and {samples['reached_target']:.1%} of paths reached their target. The samples' "
-        f"latent RMS is {samples['latent_rms']:.2f}; {usual}'s is 1"
-        + (f" and real images' {real_rms:.2f}." if real_rms else ".")
-    )
+    detail = f"{samples['ambiguous']:.1%} of {samples['size']:,} samples have a top probability "
+    detail += "under 0.9"
+    if has_paths := "reached_target" in samples:  # Those of attack.set have none.
+        detail += (
+            f", and {samples['reached_target']:.1%} of paths reached their target. The samples' "
+            f"latent RMS is {samples['latent_rms']:.2f}; {usual}'s is 1"
+            + (f" and real images' {real_rms:.2f}" if real_rms else "")
+        )
+    detail += "."
     if "judge_accuracy" in samples:
         detail += (
             f" A separate classifier, which is right on {samples['judge_accuracy']:.0%} of real "
@@ -324,9 +345,12 @@ def _omada_set(inputs: ReportInputs) -> Finding:
         detail = " ".join([*samples["problems"], detail])
         return Finding("OMADA samples", "Not good enough to train on", detail, "bad")
     faults = set_faults(samples, real_rms, usual)
-    if faults:
+    if faults and has_paths:
         detail += " Entropy sampling or shorter paths keep samples nearer the class boundaries."
         detail += " With attack.teachers, the images themselves are labelled."
+    if faults:
         return Finding("OMADA samples", ", and ".join(faults).capitalize(), detail, "caution")
-    answer = f"{samples['ambiguous']:.0%} are ambiguous, and they stay near {usual}"
+    answer = (
+        f"{samples['ambiguous']:.0%} are ambiguous" + f", and they stay near {usual}" * has_paths
+    )
     return Finding("OMADA samples", answer, detail, "good")

@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from omada_jax.decision.promises import Promise
+from omada_jax.evaluation.resampling import exact_interval
 from omada_jax.reports.inputs import ReportInputs
 from omada_jax.reports.verdict.decision_findings import listing
 from omada_jax.reports.verdict.findings import Finding, Tone, percent
@@ -12,6 +15,7 @@ from omada_jax.reports.verdict.findings import Finding, Tone, percent
 _Entry = Mapping[str, Any]
 # Below these shares of accepted answers, a model saves less than half the work, or hardly any.
 _UNDER_HALF, _HARDLY_ANY = 0.5, 0.1
+_FEW_ROWS = 300
 # What the findings on these topics mean for a user, unless their tone is plain or good.
 _WEAKNESSES = {
     "Accuracy": "It adds little to always giving the commonest answer.",
@@ -54,19 +58,50 @@ class Workload(NamedTuple):
         return self.right + self.wrong
 
 
-def workload(inputs: ReportInputs) -> Workload | None:
-    """On the test rows, or on the rows that set the threshold if there are no others."""
+class Accuracy(NamedTuple):
+    """`constant` is that of always giving the commonest answer."""
+
+    rows: int
+    share: float
+    interval: Sequence[float] | None
+    constant: float
+
+
+def rounded(share: float, rows: int) -> str:
+    """A few rows do not justify a decimal."""
+    if rows > _FEW_ROWS:
+        return percent(share)
+    return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def accuracy(inputs: ReportInputs) -> Accuracy:
+    labels = np.concatenate([each.outcomes.labels for each in inputs.shown])
+    rows, constant = len(labels), np.bincount(labels).max() / len(labels)
+    if not inputs.pooled:
+        interval = inputs.metrics.get("intervals", {}).get("accuracy")
+        return Accuracy(rows, inputs.metrics["test"]["accuracy"], interval, constant)
+    share = float(np.concatenate([each.outcomes.correct for each in inputs.shown]).mean())
+    # The images of one object say little more than one of them does.
+    count = inputs.test.rows + inputs.metrics.get("held_out", {}).get("groups", len(inputs.pooled))
+    return Accuracy(rows, share, list(map(float, exact_interval(share * count, count))), constant)
+
+
+def workload(inputs: ReportInputs) -> Workload:
+    """On the test rows. Those that set the threshold join a small test set, or stand in for it."""
+    counts, tried = np.zeros(4), inputs.shown
     if test := inputs.decision["test"]:
-        rows, answered, error = test["n"], test["answered"], test["error"] or 0
-        unfamiliar = test.get("unfamiliar", 0)
-    elif answers := inputs.examples.answers:
-        wrong = (answers.labels != inputs.outcomes.labels)[answers.accepted]
-        rows, answered, unfamiliar = inputs.test.rows, answers.accepted.mean(), 0
-        error = wrong.mean() if len(wrong) else 0
-    else:
-        return None
-    review = max(0, round(1 - answered - unfamiliar, 12))
-    return Workload(rows, answered * (1 - error), answered * error, review, unfamiliar)
+        answered, error, unfamiliar = (
+            test["answered"],
+            test["error"] or 0,
+            test.get("unfamiliar", 0),
+        )
+        shares = answered * (1 - error), answered * error, 1 - answered - unfamiliar, unfamiliar
+        counts, tried = np.rint(test["n"] * np.array(shares)), tried[1:]
+    for each in tried:
+        if answers := each.answers:
+            is_wrong = answers.labels != each.outcomes.labels
+            counts += np.bincount(np.where(answers.accepted, is_wrong, 2), minlength=4)
+    return Workload(int(counts.sum()), *(counts / max(counts.sum(), 1)).tolist())
 
 
 def readiness(inputs: ReportInputs, findings: Sequence[Finding]) -> Readiness:
@@ -75,13 +110,16 @@ def readiness(inputs: ReportInputs, findings: Sequence[Finding]) -> Readiness:
     if obstacle := _obstacle(inputs, findings):
         return Readiness("Not ready", "bad", obstacle, cautions)
     share, noun = workload(inputs), inputs.noun
-    reason = "It can make its promise."
-    if share:
-        reason = f"It answers {percent(share.answered)} of the {noun} by itself"
-        reason += ", and a person reviews the rest." if share.answered < 1 else "."
+    reason = f"It answers {rounded(share.answered, share.rows)} of the {noun} by itself"
+    reason += ", and a person reviews the rest." if share.review or share.unfamiliar else "."
     if cautions:
         return Readiness("Ready, with care", "caution", reason, cautions)
-    return Readiness("Ready to use", "good", f"{reason} Its promise held on the test {noun}.", [])
+    proof = f"Its promise held on the test {noun}."
+    if inputs.pooled:
+        proof = (
+            f"Its promise rests on {len(inputs.pooled):,} {noun}, so confirm it with spot checks."
+        )
+    return Readiness("Ready to use", "good", f"{reason} {proof}", [])
 
 
 def _binding(decision: _Entry) -> list[_Entry]:
@@ -93,13 +131,16 @@ def _binding(decision: _Entry) -> list[_Entry]:
 def _obstacle(inputs: ReportInputs, findings: Sequence[Finding]) -> str | None:
     decision, noun = inputs.decision, inputs.noun
     promises, share = _binding(decision), workload(inputs)
-    if any(finding.topic == "Accuracy" and finding.tone == "bad" for finding in findings):
+    is_useless = any(finding.topic == "Accuracy" and finding.tone == "bad" for finding in findings)
+    if inputs.pooled:
+        is_useless = (found := accuracy(inputs)).share <= found.constant
+    if is_useless:
         return "It is no better than always giving the commonest answer."
     if any(entry["test"] and entry["test"]["broken"] for entry in promises):
         unlike = ", which are unlike those that it was made from" * bool(decision["shift"])
         return f"Its promise was broken on the test {noun}{unlike}."
     unmade = [Promise.from_dict(entry) for entry in promises if not entry["made"]]
-    if len(unmade) == len(promises) or (unmade and share and not share.answered):
+    if len(unmade) == len(promises) or (unmade and not share.answered):
         return "It cannot make its promise, so a person must review every answer. " + _remedy(
             unmade
         )
@@ -110,10 +151,10 @@ def _obstacle(inputs: ReportInputs, findings: Sequence[Finding]) -> str | None:
         )
     if inputs.metrics.get("test_copies") and not inputs.metrics.get("test_without_copies"):
         return f"All the test {noun} have copies in training, so it has not really been tested."
-    if share and share.answered < _HARDLY_ANY:
+    if share.answered < _HARDLY_ANY:
         return (
-            f"To keep its promise it answers only {percent(share.answered)} of the {noun} by "
-            "itself. Train it on more labels, or ask for a looser promise."
+            f"To keep its promise it answers only {share.answered:.0%} of the {noun} by itself. "
+            "Train it on more labels, or ask for a looser promise."
         )
     return None
 
@@ -141,19 +182,21 @@ def _lowered(promise: Promise) -> Promise:
 def _cautions(inputs: ReportInputs, findings: Sequence[Finding]) -> list[str]:
     decision, noun, share = inputs.decision, inputs.noun, workload(inputs)
     promises, cautions = _binding(decision), []
-    outcomes = [entry["test"] for entry in promises if entry["test"]]
+    # In a test set that small, one mistake misses a promise, and findings on its mix are noise.
+    outcomes = [entry["test"] for entry in promises if entry["test"] and not inputs.pooled]
+    ignored = ("Accuracy", "Errors by answer") if inputs.pooled else ()
     if any(not outcome["kept"] and not outcome["broken"] for outcome in outcomes):
         cautions.append("The test missed the promise, but by no more than chance can explain.")
     if len({entry["made"] for entry in promises}) == 2:
         cautions.append("Only some of the promises that were asked for can be made.")
     if not decision["test"]:
         cautions.append(f"These {noun} set the threshold, and no others were left to test it.")
-    elif inputs.has_small_test and any(entry["made"] for entry in promises):
+    elif inputs.has_small_test and not inputs.pooled and any(entry["made"] for entry in promises):
         cautions.append(
             f"With {inputs.test.rows:,} test {noun}, the test figures are rough. The promise does "
             "not rest on them."
         )
-    if share and _HARDLY_ANY <= share.answered < _UNDER_HALF:
+    if _HARDLY_ANY <= share.answered < _UNDER_HALF:
         cautions.append(f"Most {noun} still need a person.")
     if inputs.metrics.get("shots", {}).get("suspected"):
         cautions.append(
@@ -163,7 +206,7 @@ def _cautions(inputs: ReportInputs, findings: Sequence[Finding]) -> list[str]:
     return cautions + [
         _WEAKNESSES[finding.topic].format(answer=finding.answer)
         for finding in findings
-        if finding.topic in _WEAKNESSES and finding.tone in ("caution", "bad")
+        if finding.topic in _WEAKNESSES.keys() - ignored and finding.tone in ("caution", "bad")
     ]
 
 
@@ -171,13 +214,20 @@ def pledges(inputs: ReportInputs) -> list[Pledge]:
     """The promises of each class share a line for each outcome, since there can be a thousand."""
     alike: dict[tuple[Any, ...], list[_Entry]] = {}
     for entry in _binding(inputs.decision):
-        alike.setdefault((entry["kind"], entry["bound"], *_outcome(entry)), []).append(entry)
-    return [_pledge(entries, inputs.noun) for entries in alike.values()]
+        alike.setdefault((entry["kind"], entry["bound"], *_outcome(entry, inputs)), []).append(
+            entry
+        )
+    return [_pledge(entries, inputs) for entries in alike.values()]
 
 
-def _outcome(entry: _Entry) -> tuple[str, Tone]:
+def _outcome(entry: _Entry, inputs: ReportInputs) -> tuple[str, Tone]:
     if not entry["made"]:
         return "Cannot be promised.", "bad"
+    if inputs.pooled and not (entry["test"] and entry["test"]["broken"]):
+        return (
+            f"Promised from the held-out {inputs.noun}; the test set is too small to judge.",
+            "good",
+        )
     if not entry["test"]:
         return "Promised, but not tested.", "plain"
     if entry["test"]["kept"]:
@@ -187,9 +237,10 @@ def _outcome(entry: _Entry) -> tuple[str, Tone]:
     return "Missed in the test, within chance.", "caution"
 
 
-def _pledge(entries: Sequence[_Entry], noun: str) -> Pledge:
-    promise, test = Promise.from_dict(entries[0]), entries[0]["test"]
-    claim, (outcome, tone) = promise.claim, _outcome(entries[0])
+def _pledge(entries: Sequence[_Entry], inputs: ReportInputs) -> Pledge:
+    promise, noun = Promise.from_dict(entries[0]), inputs.noun
+    test = None if inputs.pooled else entries[0]["test"]
+    claim, (outcome, tone) = promise.claim, _outcome(entries[0], inputs)
     if len(entries) > 1:
         claim += f", and so for {listing([repr(entry['of_class']) for entry in entries[1:]])}"
     elif test and promise.kind == "cost":
