@@ -7,7 +7,7 @@ IDENTITY = -c 'import os, sys; print(sys.version, os.path.realpath(sys.base_pref
 CANDIDATES = $(BIN)/python python3 python3.14 python3.13 python3.12 python3.11 python
 PYTHON ?= $(shell for name in $(CANDIDATES); do $$name $(SUITABLE) && echo $$name && break; done)
 
-.PHONY: demo test test-all test-quick test-oldest lint bench scale photos tpu-check gpu-check always
+.PHONY: demo test test-all test-quick test-oldest lint docs bench scale photos tpu-check gpu-check always
 
 # Five rows on 100 digits, offline: docs/results.md says what they show. Two processes share them.
 DEMO = $(BIN)/omada compare --config=few_digits:std_aug=true --workdir runs/demo --methods
@@ -39,6 +39,10 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, in build/site. A broken link, or a page that mkdocs.yml lacks, fails it.
+docs: .venv/dev
+	$(BIN)/mkdocs build --strict
 
 # Against PyTorch; writes runs/bench.json. Install the build of torch that you want first.
 bench: .venv/base

@@ -8,7 +8,8 @@ TFDS = [
     "tensorflow; platform_machine != 'x86_64' or sys_platform != 'linux'",
 ]
 EXPORT = ["onnx", "onnxruntime"]
-SERVE = ["fastapi", "onnxruntime", "prometheus-client", "python-multipart", "uvicorn"]
+DOCS = ["mkdocs>=1.6,<2", "mkdocs-material", "mkdocstrings[python]"]
+SERVE = ["onnxruntime", "prometheus-client", "python-multipart"]
 TESTS = [
     "abstention",
     "gcp-storage-emulator",
@@ -17,6 +18,7 @@ TESTS = [
     "mapie",
     "nbclient",
     "nbformat",
+    "playwright",
     "prdc",
     "pytest",
     "pytest-xdist",
@@ -36,12 +38,14 @@ setup(
     package_dir={"omada_jax.bundled_configs": "configs"},
     package_data={
         "omada_jax": ["py.typed", "reports/templates/*"],
+        "omada_jax.labelling.page": ["*.html", "*.css", "*.js"],
         "omada_jax.omada.example": ["generator.*", "NOTICE.md"],
     },
     # The lowest versions here are those that Colab starts with. `make test-oldest` tries them.
     install_requires=[
         "chex",
         "etils[epath]",
+        "fastapi",
         "filelock",
         "flatbuffers",  # JAX reads and writes StableHLO with it.
         "flax>=0.11.2",
@@ -69,6 +73,7 @@ setup(
         "tensorflow-datasets>=4.9.10,<4.10",
         "threadpoolctl",
         "tqdm",
+        "uvicorn",
     ],
     extras_require={
         "cuda": ["jax[cuda12]"],
@@ -78,8 +83,19 @@ setup(
         "serve": SERVE,
         "notebook": ["ipywidgets"],
         "bench": ["torch", "torchmetrics", "transformers"],
+        "docs": DOCS,
         "test": [*EXPORT, *SERVE, *TESTS],
-        "dev": [*TFDS, *EXPORT, *SERVE, *TESTS, "import-linter", "mypy", "pre-commit", "ruff"],
+        "dev": [
+            *TFDS,
+            *EXPORT,
+            *SERVE,
+            *TESTS,
+            *DOCS,
+            "import-linter",
+            "mypy",
+            "pre-commit",
+            "ruff",
+        ],
     },
     entry_points={"console_scripts": ["omada = omada_jax.commands:main"]},
 )

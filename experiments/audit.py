@@ -1,4 +1,4 @@
-"""Measures what docs/audit.md reports, and prints it as JSON.
+"""Measures what docs/measured.md reports, and prints it as JSON.
 
 Each SET has train/CLASS and test/CLASS, as `benchmarks.photo_sets` lays them out. `labels` needs
 cleanlab.

@@ -1,4 +1,4 @@
-"""Measures what docs/fine_tuning.md reports, and prints it as JSON. Run it again to resume.
+"""Measures what docs/measured.md reports, and prints it as JSON. Run it again to resume.
 
     python -m experiments.fine_tuning search SETS --set tiles --values train.backbone_rate=1e-4
     python -m experiments.fine_tuning ours SETS

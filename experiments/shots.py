@@ -1,4 +1,4 @@
-"""Measures what docs/groups.md reports, and prints it as JSON.
+"""Measures what docs/measured.md reports, and prints it as JSON.
 
 Each SET has train/CLASS and test/CLASS, as `benchmarks.photo_sets` lays them out. `tiles` takes the
 magnetic tiles alone, since their file names tell which photos show one tile.

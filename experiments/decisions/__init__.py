@@ -1,1 +1,1 @@
-"""The measurements of docs/decisions.md."""
+"""The measurements of docs/measured.md."""

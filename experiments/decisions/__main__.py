@@ -1,4 +1,4 @@
-"""Measures what docs/decisions.md reports, and prints it as JSON.
+"""Measures what docs/measured.md reports, and prints it as JSON.
 
 Each SET has train/CLASS and test/CLASS, as `benchmarks.photo_sets` lays them out. Its run is
 trained under --workdir, unless it is there. `draws` needs MAPIE. `groups` and `audited` keep the

@@ -1,1 +1,1 @@
-"""What docs/production.md reports."""
+"""What docs/measured.md reports."""

@@ -1,4 +1,4 @@
-"""Measures what docs/production.md reports, and prints it as JSON.
+"""Measures what docs/measured.md reports, and prints it as JSON.
 
 Each SET has train/CLASS and test/CLASS, as `benchmarks.photo_sets` lays them out. Its run is
 trained under --workdir, unless it is there. `maps` needs the tiles. `monitor` simulates its rows,

@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 
 def by_the_docs(bundle, images):
     (example,) = re.findall(
-        r"```python\n(import json.*?)```", (ROOT / "docs/decisions.md").read_text(), re.S
+        r"```python\n(import json.*?)```", (ROOT / "docs/how_it_works.md").read_text(), re.S
     )
     names = {"images": np.asarray(images)}
     exec(example.replace("bundle/", f"{bundle}/"), names)
