@@ -15,12 +15,23 @@ from omada_jax.runs.run import Run
 
 
 def load_data(source: epath.PathLike, **settings: Any) -> data.Dataset:
-    """Reads "digits", "tfds:NAME" or a path. `settings` are the keys of `config.data`."""
+    """Reads labelled images, checks them and splits them, as `omada train` does.
+
+    Args:
+      source: A folder, a table, an archive or an .npz file; or "digits", or "tfds:NAME".
+      **settings: Keys of `config.data`, such as `image_size=32`.
+    """
     return data.load({"source": source, **settings})
 
 
 def train(config: ConfigDict, workdir: epath.PathLike, dataset: data.Dataset | None = None) -> Run:
-    """Runs or resumes every phase, as `omada train` does. `dataset` stands in for the source."""
+    """Trains and evaluates a classifier, as `omada train` does. A stopped run resumes.
+
+    Args:
+      config: The settings, from `load_config`.
+      workdir: The folder that gets the checkpoints, the metrics and the report.
+      dataset: Images to use in place of `config.data.source`, such as those of `from_arrays`.
+    """
     pipeline.run(make_plan(config, workdir, dataset))
     return Run(workdir)
 
@@ -28,7 +39,10 @@ def train(config: ConfigDict, workdir: epath.PathLike, dataset: data.Dataset | N
 def train_generator(
     config: ConfigDict, workdir: epath.PathLike, dataset: data.Dataset | None = None
 ) -> Generator:
-    """Phase 1 alone, or its stored result. `train` goes on from there in the same workdir."""
+    """Trains only OMADA's generator, or reads it if the workdir has it already.
+
+    The arguments are those of `train`, which goes on from there in the same workdir.
+    """
     plan = make_plan(config, workdir, dataset)
     plan.representation.latent_space.require_generator()
     if "generator" not in plan.phases:

@@ -93,12 +93,14 @@ class Bundle:
         return classifier
 
     def generator(self) -> Generator:
+        """OMADA's generator, if it was exported."""
         part = self._part("generator", "with --generator")
         with bundles.reading_manifest(self.path):
             architecture = description.architecture_from(part)
         return Generator(architecture, files.unflatten(self._arrays(bundles.GENERATOR)))
 
     def omada_set(self) -> OmadaSet:
+        """OMADA's `images` and `soft_labels`, if they were exported."""
         self._part("omada_set", "with --omada-set")
         return OmadaSet(**self._arrays(bundles.OMADA_SET))
 

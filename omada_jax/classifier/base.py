@@ -27,7 +27,9 @@ Images = np.ndarray | Image.Image | ImageFile | Sequence[Image.Image | ImageFile
 
 
 class BaseClassifier(abc.ABC):
-    """Takes arrays, files or Pillow images of any size, and prepares them as training did.
+    """A trained classifier, from `Run.classifier` or `Bundle.classifier`.
+
+    It takes arrays, files, a folder or Pillow images of any size, and prepares them as in training.
 
     Attributes:
       temperature: Divides the log of the members' mean probabilities.

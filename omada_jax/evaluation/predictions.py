@@ -32,8 +32,9 @@ class Predictions:
     Logits [rows, classes] are an ensemble of one. `where` names a row in error messages. With
     `soft_labels` [rows, classes], a metric is its mean over a label drawn from each row's shares.
 
-    >>> Predictions([[[0.0, 0.0]], [[np.log(3), 0.0]]], [0]).pooled()
-    array([[0.625, 0.375]])
+    Examples:
+      >>> Predictions([[[0.0, 0.0]], [[np.log(3), 0.0]]], [0]).pooled()
+      array([[0.625, 0.375]])
     """
 
     labels: np.ndarray | None
@@ -95,7 +96,8 @@ class Predictions:
 
     @cached_property
     def logits(self) -> np.ndarray:
-        """Reached only for probabilities, since logits are set from the start."""
+        """[members, rows, classes]."""
+        # Reached only for probabilities, since logits are set from the start.
         assert self._given_probs is not None
         with np.errstate(divide="ignore"):
             return np.log(self._given_probs)

@@ -110,9 +110,10 @@ def score(
     out-of-distribution scores add `ood`. `bootstrap` is as in `summarise`. With `class_names`,
     labels may be names. `soft_labels` are [rows, classes], and with them `labels` may be None.
 
-    >>> result = score([0, 0], probs=[[0.9, 0.1], [0.8, 0.2]])
-    >>> result["accuracy"], round(result["ece"], 6)
-    (1.0, 0.15)
+    Examples:
+      >>> result = score([0, 0], probs=[[0.9, 0.1], [0.8, 0.2]])
+      >>> result["accuracy"], round(result["ece"], 6)
+      (1.0, 0.15)
     """
     test = declared("", logits, probs, labels, class_names, soft_labels)
     validation = ood = None
