@@ -67,6 +67,7 @@ nav:
       - Compare methods: compare.md
       - Reproduce the papers: papers.md
       - Train OMADA's generator: generator.md
+      - Bring your own generator: own_generator.md
       - Add a method, loss or network: extending.md
       - Test on corrupted images: shift.md
       - Explore in a notebook: notebook.md

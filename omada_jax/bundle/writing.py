@@ -23,6 +23,7 @@ from omada_jax.classifier.trained import Classifier
 from omada_jax.decision import stored
 from omada_jax.errors import UserError
 from omada_jax.methods import fits_head
+from omada_jax.omada.attack.own_autoencoder import OwnGenerator
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.runs import workdir
 from omada_jax.runs.run import Run
@@ -76,6 +77,11 @@ def export(
     else:
         # All parts are read first, so that a missing one stops the export before the slow work.
         autoencoder = source.generator() if generator else None
+        if isinstance(autoencoder, OwnGenerator):
+            raise UserError(
+                "This run's generator is your own code (generator.own), which a bundle cannot "
+                "hold. Leave out --generator; --omada-set exports the images that it made."
+            )
         samples = source.omada_set() if omada_set else None
         if samples is not None and samples.images.shape[1:] != source.preprocessing.shape:
             raise UserError("This run's OMADA set holds features and no images to export.")

@@ -154,6 +154,13 @@ def _check_combination(config: ConfigDict) -> None:
             "With generator.adversarial=false, only reconstruction trains the decoder. Set "
             "generator.reconstruction_weight to about 30."
         )
+    if config.generator.own and config.attack.set:
+        raise UserError("attack.set needs no generator, so give it or generator.own, and not both.")
+    if config.model.backbone and (config.generator.own or config.attack.set):
+        raise UserError(
+            "With a backbone, OMADA works on its features, so generator.own and attack.set cannot "
+            "be used. Choose a config that trains a network on the pixels, such as small."
+        )
     if ensemble.kind == "dropout" and not ensemble.dropout_rate:
         raise UserError("MC-dropout needs ensemble.dropout_rate above 0, or all passes agree.")
 

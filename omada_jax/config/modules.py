@@ -112,6 +112,7 @@ def specs_in(config: ConfigDict) -> dict[str, str]:
     network = config.model.net if is_own(config.model.net) else ""
     specs = {"model.net": network, "augment.own": config.augment.own}
     specs["train.loss"] = "" if (loss := config.train.get("loss", "")) == focal.NAME else loss
+    specs["generator.own"] = config.generator.get("own", "")
     return {key: spec for key, spec in specs.items() if spec}
 
 

@@ -44,5 +44,5 @@ def add_parameter(config: ConfigDict, name: str, value: Any) -> None:
             return
     raise UserError(
         f"Unknown config key 'own.{name}': the config file does not add it, and no part in "
-        "model.net or augment.own has a parameter of that name."
+        "model.net, augment.own or generator.own has a parameter of that name."
     )

@@ -25,7 +25,7 @@ _SHARED = "config.json images.json start.npz start_seen.npz"
 
 def is_allowed(workdir: epath.Path, stored: Mapping[str, Any], steps: int) -> bool:
     """Any number of steps that the generator has not yet passed. `stored` is a flat config."""
-    if steps == stored[KEY] or stored["model.backbone"]:
+    if steps == stored[KEY] or stored["model.backbone"] or stored["attack.set"]:
         return False
     if not {"generator", "set"} & set(find_method(stored["method"]).phases):
         return False
@@ -42,7 +42,7 @@ def leads_to(begun: Mapping[str, Any], wanted: Mapping[str, Any], step: int) -> 
 
     settings = wanted["settings"]
     # Only the BigBiGAN's learning rate is the same whatever the number of steps.
-    is_constant = not {"generator.adversarial", "model.backbone"} & set(settings)
+    is_constant = not {"generator.adversarial", "generator.own", "model.backbone"} & set(settings)
     is_on_the_way = is_constant and step <= settings.get(KEY, GeneratorSettings.steps)
     return begun == wanted or (is_on_the_way and without_steps(begun) == without_steps(wanted))
 

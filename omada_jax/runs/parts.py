@@ -15,12 +15,14 @@ from ml_collections import ConfigDict
 from omada_jax.classifier import shape_checks
 from omada_jax.classifier.model import Inputs, Model
 from omada_jax.config import modules
+from omada_jax.config.loading import flatten
 from omada_jax.errors import UserError
 from omada_jax.methods import Augmentation, built_in_loss, find_method
 from omada_jax.methods.base import Loss
 from omada_jax.methods.own import FunctionStage
 from omada_jax.networks.backbones import Backbone
 from omada_jax.networks.own import OwnNetwork
+from omada_jax.omada.attack import given_set
 from omada_jax.runs import starting_weights
 from omada_jax.runs.identity import Record
 from omada_jax.runs.representations import backbone as backbones
@@ -42,6 +44,7 @@ class Parts:
     weights: starting_weights.Start | None = None
     backbone: Backbone | None = None
     costs_digest: str = ""
+    set_digest: str = ""
 
     @classmethod
     def of(
@@ -56,22 +59,26 @@ class Parts:
             backbone = backbones.read(config.model.backbone, run)
         costs = files.absolute(config.decision.costs)
         digest = bundles.checksum(costs) if os.path.isfile(costs) else ""
-        return cls(code, {key: c.load() for key, c in code.items()}, weights, backbone, digest)
+        loaded = {key: each.load() for key, each in code.items()}
+        return cls(code, loaded, weights, backbone, digest, given_set.digest(config.attack.set))
 
     @classmethod
     def network_of(cls, run: epath.Path, record: Record) -> "Parts":
         """The code that a stored run's weights belong to. No other version is imported."""
         if backbones.KEY in record.get("parts", {}):
             return cls(backbone=backbones.kept_in(run, record))
-        if not (entry := record.get("parts", {}).get(NETWORK)):
-            return cls()
-        spec, state = record["config"]["model"]["net"], "cannot be found"
-        for code in modules.versions(NETWORK, spec, [entry["folder"]]):
+        return cls.as_trained(NETWORK, run, record) if NETWORK in record.get("parts", {}) else cls()
+
+    @classmethod
+    def as_trained(cls, key: str, run: epath.Path, record: Record) -> "Parts":
+        """The version of one key's code that a stored run had."""
+        entry, spec, state = record["parts"][key], flatten(record["config"])[key], "cannot be found"
+        for code in modules.versions(key, spec, [entry["folder"]]):
             if code.digest == entry["digest"]:
-                return cls({NETWORK: code}, {NETWORK: code.load()})
+                return cls({key: code}, {key: code.load()})
             state = "has changed since"
         raise UserError(
-            f"{run} was trained with {NETWORK}={spec}, whose source {state}. The run keeps a "
+            f"{run} was trained with {key}={spec}, whose source {state}. The run keeps a "
             f"copy in {run / _SOURCE_COPY}: work from that folder, or put its files back."
         )
 
@@ -84,6 +91,8 @@ class Parts:
         }
         if self.backbone:
             entries[backbones.KEY] = {"digest": self.backbone.digest, **self.backbone.description}
+        if self.set_digest:
+            entries[given_set.KEY] = {"digest": self.set_digest}
         if self.costs_digest:
             entries[COSTS] = {"digest": self.costs_digest}
         return entries | ({starting_weights.KEY: self.weights.entry} if self.weights else {})

@@ -251,6 +251,8 @@ def make_plan(
     remake = functools.partial(make_plan, folder=path, dataset=given, stored=stored)
     plan = dataclasses.replace(plan, seen_before=seen, remake=remake, ood_sets=sets)
     parts.check(settings, plan.model)
+    for phase in plan.phases:
+        PHASES[phase].check(plan)
     if parts.weights:
         parts.weights.weights_for(plan.model, dataset.class_names)
         if "teacher" in plan.phases and plan.model.views > 1:

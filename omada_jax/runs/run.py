@@ -39,6 +39,7 @@ from omada_jax.runs import (
 )
 from omada_jax.runs.parts import Parts
 from omada_jax.runs.plan import Plan, plan_on
+from omada_jax.runs.representations import own_latents
 from omada_jax.runs.representations.choice import representation_for
 from omada_jax.settings import Settings
 from omada_jax.storage import artefacts, files
@@ -158,6 +159,8 @@ class Run:
     def generator(self, checkpoint: Literal["best", "last"] | None = None) -> Generator:
         """By default, the weights that make the run's set. It need not have finished training."""
         self._kind.latent_space.require_generator()
+        if self.config.attack.set:
+            raise UserError(f"{self.workdir} has no generator: its samples are from attack.set.")
         which = checkpoint or self.config.attack.generator
         if which not in generator_weights.CHECKPOINTS:
             raise unknown_choice("checkpoint", which, generator_weights.CHECKPOINTS)
@@ -166,6 +169,8 @@ class Run:
         if not weights:
             stored = self._artefact("generator", "generator")
             weights = generator_weights.chosen(stored.arrays, which)
+        if self.config.generator.own:
+            return own_latents.reopened(self.workdir, self._record, weights)
         shape = Architecture.from_config(
             freeze(self.config).generator, tuple(self._inputs.image_shape), self._inputs.num_classes
         )

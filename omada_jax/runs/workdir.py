@@ -119,7 +119,7 @@ def check_config_matches(workdir: epath.Path, config: ConfigDict) -> None:
 
 
 def _may_differ(key: str) -> bool:
-    by_content = key in (*identity.LOCATIONS, "model.init_from", "model.backbone")
+    by_content = key in (*identity.LOCATIONS, "model.init_from", "model.backbone", "attack.set")
     return by_content or identity.only_evaluates(key) or key.startswith("runtime.")
 
 

@@ -98,3 +98,23 @@ def test_with_a_backbone(tmp_path, choices):
     np.savez(tmp_path / "grey.npz", images=grey)
     config = photo_config(choices, photos, data__ood_sets=f"grey={tmp_path / 'grey.npz'}")
     assert_scores_are_the_classifiers(omada_jax.train(config, tmp_path / "run"), "grey", grey)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("choices", "has_members"),
+    [
+        ("mimo", True),
+        ("swag", True),
+        ("sngp", False),
+        ("laplace", False),
+        ("base,ensemble=batch", True),
+        ("base,ensemble=dropout", True),
+    ],
+)
+def test_every_kind_of_model_gets_the_scores(tmp_path, sets, choices, has_members):
+    run = omada_jax.train(tiny_config(choices, data__ood_sets=sets), tmp_path / "run")
+    assert_scores_are_the_classifiers(run, "far_noise", NOISE)
+    found = run.metrics["ood_sets"]["far_noise"]
+    assert (found["mutual_information"]["auroc"] != 0.5) == has_members
+    assert run.classifier().embed(NOISE).shape == (len(NOISE), 16)

@@ -47,6 +47,14 @@ def set_size(config: AttackSettings, train_examples: int) -> int:
     return config.set_size or config.samples_per_path * config.paths_per_image * train_examples
 
 
+def label_statistics(samples: OmadaSet) -> dict[str, float]:
+    return {
+        "size": len(samples),
+        "ambiguous": float(np.mean(samples.soft_labels.max(axis=-1) < _AMBIGUOUS_BELOW)),
+        "mean_entropy": float(special.entr(samples.soft_labels).sum(axis=-1).mean()),
+    }
+
+
 def chunk_paths(count: int, latent_size: int = 1) -> int:
     """How many of `count` paths are walked at once. Chunks are equal, so little is padding."""
     each = _PATHS_PER_DEVICE if latent_size <= _LONG_CODE else _LONG_PATHS_PER_DEVICE
@@ -109,9 +117,7 @@ class Attack:
                 square_sum += float(np.mean(z**2, axis=-1).sum())
                 bar.update(len(rows))
         return made, {
-            "size": size,
-            "ambiguous": float(np.mean(made.soft_labels.max(axis=-1) < _AMBIGUOUS_BELOW)),
-            "mean_entropy": float(special.entr(made.soft_labels).sum(axis=-1).mean()),
+            **label_statistics(made),
             "latent_rms": float(np.sqrt(square_sum / size)),
             "reached_target": arrived / count,
         }

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from omada_jax.omada.attack.omada_set import OmadaSet
-from omada_jax.omada.generator.quality import pass_mark
-from omada_jax.omada.generator.trained import Generator
+from omada_jax.omada.generator.quality import looks, pass_mark
+from omada_jax.omada.generator.trained import Generator, to_signed
 
 _MOST_SAMPLES, _LEAST_RELABELLED = 4096, 0.05
 _SURE = 0.9
@@ -44,6 +44,21 @@ def assess(
     }
 
 
+def assess_given(
+    samples: OmadaSet, real: np.ndarray, judge: Callable[[np.ndarray], np.ndarray], most_judged: int
+) -> dict[str, float]:
+    """For a set with no generator. The agreement is that of its sure samples, if it has enough.
+
+    A label that is split between classes agrees with each that has half of its top probability.
+    """
+    rows = np.random.default_rng(0).permutation(len(samples))[:_MOST_SAMPLES]
+    images, labels = samples.images[rows], samples.soft_labels[rows]
+    is_sure = labels.max(axis=1) >= _SURE
+    judged = np.flatnonzero(is_sure | (is_sure.mean() < _LEAST_RELABELLED))[:most_judged]
+    agreement = np.mean(labels[judged, judge(images[judged])] >= labels[judged].max(axis=1) / 2)
+    return {"label_agreement": float(agreement), **looks(to_signed(images), to_signed(real))}
+
+
 def saturated(images: np.ndarray) -> float:
     """The share of values at either end of their range, in some of the images."""
     some = images[:: -(-len(images) // _MOST_SAMPLES)]
@@ -53,7 +68,7 @@ def saturated(images: np.ndarray) -> float:
 def problems(figures: Mapping[str, float], classes: int) -> list[str]:
     """A sentence for each check that these figures fail."""
     found = []
-    if figures["reached_target"] < _FEWEST_ARRIVALS:
+    if figures.get("reached_target", 1) < _FEWEST_ARRIVALS:
         found.append(f"Only {figures['reached_target']:.0%} of the paths reach their target.")
     if figures["label_agreement"] < pass_mark(1 / classes, figures["judge_accuracy"]):
         found.append(

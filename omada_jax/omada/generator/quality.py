@@ -11,7 +11,7 @@ from omada_jax.omada.generator.trained import Generator, to_signed
 
 _MOST_IMAGES = 2000
 # docs/generator.md gives the figures of good and bad generators that these limits lie between.
-_LEAST_SPREAD, _LEAST_DETAIL = 0.25, 0.4
+LEAST_SPREAD, _LEAST_DETAIL = 0.25, 0.4
 # A classifier must close this share of the gap between chance and the accuracy that is possible.
 LEAST_SKILL = 0.15
 _THUMBNAIL_SIDE = 4
@@ -39,27 +39,41 @@ def measure(generator: Generator, held_out: Split, most: int = _MOST_IMAGES) -> 
         "class_kept": float(np.mean(predicted_again == predicted)),
         "latent_rms": float(np.sqrt(np.mean(z**2))),
         "chance": float(np.bincount(labels).max() / len(labels)),
-        "spread": float(decoded.std(axis=0).mean() / max(real.std(axis=0).mean(), 1e-9)),
-        "detail": float(_contrast(decoded) / max(_contrast(real), 1e-9)),
+        **looks(decoded, real),
     }
+
+
+def looks(made: np.ndarray, real: np.ndarray) -> dict[str, float]:
+    """How much the images differ, and how much neighbouring pixels do, beside real images."""
+    return {
+        "spread": float(made.std(axis=0).mean() / max(real.std(axis=0).mean(), 1e-9)),
+        "detail": float(_contrast(made) / max(_contrast(real), 1e-9)),
+    }
+
+
+def problems_of_looks(figures: Mapping[str, Any], images: str) -> list[str]:
+    """The checks that need no encoder. `images` is what the sentences call them."""
+    found = []
+    if figures["detail"] < _LEAST_DETAIL:
+        found.append(
+            f"{images} are smudges, with {figures['detail']:.0%} of the real images' detail."
+        )
+    if figures.get("kid", 0) > figures.get("kid_of_thumbnails", np.inf):
+        found.append(
+            f"{images} look less real than blurred thumbnails: their KID is "
+            f"{figures['kid']:.2f}, against {figures['kid_of_thumbnails']:.2f}."
+        )
+    return found
 
 
 def problems(figures: Mapping[str, Any]) -> list[str]:
     """A sentence for each check that these figures fail."""
     found, chance = [], figures["chance"]
-    if figures["spread"] < _LEAST_SPREAD:
+    if figures["spread"] < LEAST_SPREAD:
         found.append("The generator has collapsed: it decodes nearly one image for every code.")
     elif figures["reconstruction_error"] >= figures["mean_image_error"]:
         found.append("Reconstructions are no nearer their images than the mean image is.")
-    if figures["detail"] < _LEAST_DETAIL:
-        found.append(
-            f"Reconstructions are smudges, with {figures['detail']:.0%} of the real images' detail."
-        )
-    if figures.get("kid", 0) > figures.get("kid_of_thumbnails", np.inf):
-        found.append(
-            "Decoded images look less real than blurred thumbnails: their KID is "
-            f"{figures['kid']:.2f}, against {figures['kid_of_thumbnails']:.2f}."
-        )
+    found += problems_of_looks(figures, "Reconstructions")
     if figures["latent_accuracy"] < pass_mark(chance):
         found.append(
             f"The latent classifier is right on {figures['latent_accuracy']:.0%} of held-out "

@@ -64,8 +64,18 @@ class Judge:
         """
         if self.skipped:
             return {}
-        decoded = generator.decode(generator.encode(self.sources))
-        features = self.features(decoded, remember)
+        return self._distances_to(generator.decode(generator.encode(self.sources)), remember)
+
+    def of_images(self, images: np.ndarray) -> dict[str, float]:
+        """The same for finished images, with the KID of thumbnails as their yardstick."""
+        if self.skipped or len(images) < distances.FEWEST_IMAGES:
+            return {}
+        blurred = distances.kid(self._real, self.features(thumbnails(self.sources)))
+        some = images[_some(len(images), len(self.sources))]
+        return self._distances_to(some) | {"kid_of_thumbnails": blurred}
+
+    def _distances_to(self, images: np.ndarray, remember: bool = True) -> dict[str, float]:
+        features = self.features(images, remember)
         precision, recall = distances.precision_and_recall(self._real, features)
         kid = distances.kid(self._real, features)
         return {"kid": kid, "precision": precision, "recall": recall}

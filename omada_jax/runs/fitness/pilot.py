@@ -42,7 +42,7 @@ def marks(metrics: Mapping[str, Any], classes: int) -> list[Mark]:
                 f"{longer}, or set generator.reconstruction_weight=30",
             ),
         ]
-    if own := metrics.get("omada_set"):
+    if "reached_target" in (own := metrics.get("omada_set", {})):
         arrived = own["reached_target"]
         found.append(Mark("set: paths that arrive", arrived, 0.5, "raise attack.steps"))
     accuracy, remedy = metrics["held_out"]["accuracy"], "raise train.epochs, or lower the rate"

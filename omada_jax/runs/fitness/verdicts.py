@@ -11,6 +11,7 @@ import numpy as np
 from omada_jax.classifier import task as classifier
 from omada_jax.errors import Unfit
 from omada_jax.omada.attack import quality as set_quality
+from omada_jax.omada.attack.omada_set import OmadaSet
 from omada_jax.omada.generator import quality
 from omada_jax.omada.generator.trained import Generator
 from omada_jax.reports.figures.training_figures import generator_figure
@@ -46,9 +47,7 @@ def of_set(plan: Plan, made: Prepared, relabelled: bool) -> dict[str, Any]:
     figures: dict[str, Any] = made.metrics["omada_set"] | set_quality.assess(
         samples, made.generator, train.labels, relabelled, judge.labeller.predict, judge.count
     )
-    figures["judge_accuracy"] = judge.labeller.accuracy
-    figures["saturated"] = set_quality.saturated(samples.images)
-    figures["saturated_in_real"] = set_quality.saturated(train.images)
+    figures |= _beside_real(plan, samples)
     real_rms = made.metrics.get("generator", {}).get("latent_rms")
     if faults := set_faults(figures, real_rms):
         _logger.warning(
@@ -62,6 +61,33 @@ def of_set(plan: Plan, made: Prepared, relabelled: bool) -> dict[str, Any]:
             plan.workdir / "figures" / "omada_samples.png",
         )
     return figures | {"problems": set_quality.problems(figures, plan.dataset.num_classes)}
+
+
+def of_given_set(plan: Plan, samples: OmadaSet, statistics: Mapping[str, Any]) -> dict[str, Any]:
+    """With no generator to judge, the images themselves take those of its checks that they can."""
+    judge = plan.judge
+    figures = {**statistics, **judge.of_images(samples.images), **_beside_real(plan, samples)}
+    figures |= set_quality.assess_given(samples, judge.sources, judge.labeller.predict, judge.count)
+    if judge.skipped:
+        figures["skipped"] = f"KID, precision and recall were skipped: {judge.skipped}."
+    if faults := set_faults(figures):
+        shown = plan.workdir / "figures" / "omada_samples.png"
+        _logger.warning(
+            "Of the samples in attack.set, %s. Look at %s.", ", and ".join(faults), shown
+        )
+    problems = ["The samples are nearly one image."] * (figures["spread"] < quality.LEAST_SPREAD)
+    problems += quality.problems_of_looks(figures, "The samples")
+    return figures | {
+        "problems": problems + set_quality.problems(figures, plan.dataset.num_classes)
+    }
+
+
+def _beside_real(plan: Plan, samples: OmadaSet) -> dict[str, float]:
+    return {
+        "judge_accuracy": plan.judge.labeller.accuracy,
+        "saturated": set_quality.saturated(samples.images),
+        "saturated_in_real": set_quality.saturated(plan.dataset.train.images),
+    }
 
 
 def act_on(plan: Plan, made: Prepared, section: str) -> None:
@@ -78,7 +104,8 @@ def act_on(plan: Plan, made: Prepared, section: str) -> None:
     name = "generator" if section == "generator" else "OMADA set"
     advice = _for_generator(plan, metrics[section]) if section == "generator" else _for_set(plan)
     if stops:
-        if devices.is_main_host():  # The generator may have been trained in another folder.
+        # The generator may have been trained in another folder.
+        if devices.is_main_host() and made.history:
             curves = loop.picture_dir(plan.workdir, "generator") / "curves.png"
             files.write_bytes(curves, generator_figure(made.history))
         raise Unfit(
@@ -99,6 +126,11 @@ def act_on(plan: Plan, made: Prepared, section: str) -> None:
 
 def _for_generator(plan: Plan, figures: Mapping[str, Any]) -> list[str]:
     settings, best = plan.settings.generator, figures.get("best_step")
+    if settings.own:
+        return [
+            f"check that {settings.own} suits these images, which it is given as uint8",
+            f"raise generator.steps from {settings.steps}, if its latent classifier is the fault",
+        ]
     advice = [
         f"raise generator.steps from {settings.steps}, which continues the training, if the curves "
         f"in {loop.picture_dir(plan.workdir, 'generator')} are still improving"
@@ -115,6 +147,11 @@ def _for_generator(plan: Plan, figures: Mapping[str, Any]) -> list[str]:
 
 
 def _for_set(plan: Plan) -> list[str]:
+    if plan.settings.attack.set:
+        return [
+            f"look at {plan.workdir / 'figures' / 'omada_samples.png'}, and check that each row of "
+            "soft_labels belongs to its image and has the data's order of classes"
+        ]
     return [
         f"change attack.steps from {plan.settings.attack.steps} {_BESIDE}: raise it if paths do "
         "not arrive, and lower it if labels do not fit",

@@ -13,7 +13,7 @@ from omada_jax.runs import reuse
 from omada_jax.runs.estimates.stopwatch import time_task
 from omada_jax.runs.fitness import verdicts
 from omada_jax.runs.phases.phase import Phase, Prepared, Trial, Work
-from omada_jax.runtime import devices
+from omada_jax.runtime import devices, loop
 
 if TYPE_CHECKING:
     from omada_jax.runs.plan import Plan
@@ -50,15 +50,19 @@ def _time(plan: Plan, trial: Trial) -> None:
 
 
 def _programs(plan: Plan, made: Prepared) -> dict[str, devices.Program]:
-    task = plan.generator_task()
-    programs = task.programs()
-    variables = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), programs["step"].held.average)
-    made.generator = Generator(task.architecture, variables)
-    return programs
+    space = plan.representation.latent_space
+    task: Any = space.task(plan)
+    made.generator = space.generator(plan, space.weights_in(_blank_state(task)))
+    return task.programs()
+
+
+def _blank_state(task: loop.Task) -> Any:
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(task.init).device)
 
 
 def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
-    own, state = plan.settings.generator, jax.eval_shape(plan.generator_task().init)
+    own, space = plan.settings.generator, plan.representation.latent_space
+    state = _blank_state(space.task(plan))
     rows = {"generator step": own.steps * own.batch_size}
     if "generator discriminator" in programs:
         rows["generator discriminator"] = rows["generator step"] * (own.discriminator_steps - 1)
@@ -69,14 +73,16 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
         "generator.batch_size",
         checkpoint_bytes=devices.bytes_of(state),
         # Both are kept while it trains, and again in its artefact.
-        stored={"its best and last weights": 4 * devices.bytes_of(state.device.average)},
+        stored={"its best and last weights": 4 * devices.bytes_of(space.weights_in(state))},
     )
 
 
 PHASE = Phase(
     "generator precision model.backbone",
     "train",
+    declared=lambda config: {"own": config.own.to_dict()} if config.generator.own else {},
     make=add_generator,
+    check=lambda plan: plan.representation.latent_space.check(plan),
     describe=_describe,
     time=_time,
     programs=_programs,

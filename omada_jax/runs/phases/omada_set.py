@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from omada_jax._moved import former_names
 from omada_jax.methods import find_method
@@ -20,6 +21,7 @@ from omada_jax.reports.figures import attack_figure
 from omada_jax.runs import results, reuse
 from omada_jax.runs.estimates.stopwatch import timed
 from omada_jax.runs.fitness import verdicts
+from omada_jax.runs.phases import given_set
 from omada_jax.runs.phases.phase import Phase, Prepared, Trial, Work
 from omada_jax.runtime import devices
 from omada_jax.storage.artefacts import Artefact
@@ -119,6 +121,7 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
         "set encoding": paths + size * attack.reencode,
         "set decoding": size * (attack.images != "blend") + paths * (attack.images == "difference"),
     }
+    rows = {name: count for name, count in rows.items() if name in programs}  # Ours, and no user's.
     if attack.teachers:
         rows["classifier prediction"] = size * attack.teachers / plan.model.views
     # A sample has its pixels, its soft label, its source and its step.
@@ -126,17 +129,30 @@ def _work(plan: Plan, programs: Mapping[str, devices.Program]) -> Work:
     return Work(paths * attack.steps, size, rows, stored={"its samples": held}, host_bytes=held)
 
 
+def _after(config: ConfigDict) -> list[str]:
+    if config.attack.set:
+        return []
+    return ["generator", "teacher"] if config.attack.teachers else ["generator"]
+
+
+def _either(attacked: Callable[..., Any], given: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda plan, *rest: (given if plan.settings.attack.set else attacked)(plan, *rest)
+
+
 PHASE = Phase(
     "attack",
     "train",
-    after=lambda config: ["generator", "teacher"] if config.attack.teachers else ["generator"],
-    declared=lambda config: {"sampler": find_method(config.method).sampler},
+    after=_after,
+    declared=lambda config: (
+        {} if config.attack.set else {"sampler": find_method(config.method).sampler}
+    ),
     more_splits=lambda config: ["validation"] if config.attack.reencode else [],
-    make=add_set,
-    describe=_describe,
-    time=_time,
-    programs=_programs,
-    work=_work,
+    make=_either(add_set, given_set.make),
+    check=_either(lambda plan: None, given_set.check),
+    describe=_either(_describe, given_set.describe),
+    time=_either(_time, given_set.estimate),
+    programs=_either(_programs, given_set.programs),
+    work=_either(_work, given_set.work),
     memory_keys="attack.samples_per_path, generator.hidden or evaluation.batch_size",
 )
 __getattr__ = former_names(

@@ -91,6 +91,7 @@ class Phase:
       programs: What it would compile, by name, with nothing trained.
       memory_keys: The keys to lower if it does not fit a device.
       work: What it will do and store, given the programs of all the phases.
+      check: While the run is planned, refuses what it takes from the user if that cannot work.
     """
 
     keys: str
@@ -105,6 +106,7 @@ class Phase:
     programs: Callable[[Plan, Prepared], Mapping[str, devices.Program]] = lambda plan, made: {}
     memory_keys: str = ""
     work: Callable[[Plan, Mapping[str, devices.Program]], Work] = lambda plan, programs: Work()
+    check: Callable[[Plan], None] = lambda plan: None
 
     def reads(self, key: str) -> bool:
         return any(f"{key}.".startswith(f"{own}.") for own in self.keys.split())

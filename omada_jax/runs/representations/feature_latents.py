@@ -17,9 +17,8 @@ from omada_jax.omada.attack.explore import Exploration
 from omada_jax.omada.attack.feature_space import FeatureSpace, in_photos
 from omada_jax.reports.figures import attack_figure
 from omada_jax.reports.inputs import LatentWording
+from omada_jax.runs.representations import latent_head
 from omada_jax.runs.representations.features import features_of
-from omada_jax.runtime.order import steps_per_epoch
-from omada_jax.settings import Settings, TrainSettings
 from omada_jax.storage import files
 from omada_jax.storage.artefacts import Artefact
 
@@ -43,39 +42,23 @@ class FeatureLatents:
     def describe(self, plan: Plan) -> tuple[str, str]:
         return "latent", "a plain head on the features"
 
+    def check(self, plan: Plan) -> None:
+        pass
+
     def dataset(self, plan: Plan) -> Dataset:
         return features_of(plan).dataset
 
     def task(self, plan: Plan) -> ClassifierTask:
-        """From the `generator` keys alone, so that every method and seed can share it."""
-        own, features = plan.settings.generator, features_of(plan)
-        train = TrainSettings(
-            epochs=-(-own.steps // steps_per_epoch(len(features.dataset.train), own.batch_size)),
-            batch_size=own.batch_size,
-            optimiser="adamw",
-            learning_rate=own.learning_rate,
-            weight_decay=0.05,
-            schedule="cosine",
-            warmup_epochs=1.0,
-        )
-        settings = Settings(seed=own.seed, precision=plan.settings.precision, train=train)
-        head: Any = plan.model.network.clone(head="mlp", width=own.hidden, reads_features=True)
+        hidden, features = plan.settings.generator.hidden, features_of(plan)
+        head: Any = plan.model.network.clone(head="mlp", width=hidden, reads_features=True)
         model = Model(head, feature_inputs(head))
-        task = ClassifierTask(settings, features.dataset, model, (), [features.start])
-        task.name = "generator"
-        return task
+        return latent_head.task(plan.settings, features.dataset, model, features.start)
 
     def weights_in(self, state: Any) -> dict[str, np.ndarray]:
         return files.flatten(state[0].variables)
 
     def train(self, plan: Plan) -> Artefact:
-        trained = self.task(plan).run(plan.loop_settings)
-        history = [
-            {"step": row["step"], "latent_accuracy": row["validation_accuracy"]}
-            for row in trained.history
-        ]
-        details = {"history": history, "seconds": trained.seconds}
-        return Artefact(self.weights_in(trained.state.device), details)
+        return latent_head.trained(self.task(plan), plan.loop_settings)
 
     def generator(self, plan: Plan, weights: Mapping[str, np.ndarray]) -> FeatureSpace:
         return FeatureSpace(files.unflatten(weights))

@@ -50,6 +50,9 @@ class GeneratorLatents:
         own = plan.settings.generator
         return "generator", f"{own.steps:,} steps of {own.batch_size} images"
 
+    def check(self, plan: Plan) -> None:
+        pass
+
     def dataset(self, plan: Plan) -> Dataset:
         return plan.dataset
 

@@ -42,6 +42,9 @@ class LatentSpace(Protocol):
     def describe(self, plan: Plan) -> tuple[str, str]:
         """Its row of the plan."""
 
+    def check(self, plan: Plan) -> None:
+        """Raises `UserError`, before any work, if it does not fit the images."""
+
     def dataset(self, plan: Plan) -> Dataset:
         """What its generator encodes."""
 
