@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omada_jax.commands import file_flags
+from omada_jax.data.source import SPLITS
 from omada_jax.errors import UserError
 from omada_jax.evaluation.declared import names_of_classes
 from omada_jax.evaluation.readers.files import PredictionFile, read_predictions
@@ -64,8 +65,9 @@ def _of_model(options: argparse.Namespace) -> ReportInputs:
     summary = summarise(
         scored.predictions, None, None, options.bins, options.bootstrap, options.seed
     )
+    data = Path(options.data).absolute()
     return ReportInputs(
-        title=title_of(Path(options.data).name, scored.class_names),
+        title=title_of(data.parent.name if data.name in SPLITS else data.name, scored.class_names),
         subtitle=f"The model {options.file}, on {options.data}.",
         metrics=summary
         | {"applied_temperature": scored.temperature}
