@@ -13,6 +13,8 @@ theme:
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: black }
   features: [content.code.copy, navigation.sections, navigation.footer]
 
+extra_css: [site.css]
+
 plugins:
   - search
   - mkdocstrings:
@@ -24,6 +26,7 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            show_attribute_values: false
             show_bases: false
             show_signature_annotations: true
             separate_signature: true
@@ -46,7 +49,7 @@ validation:
   anchors: warn
 
 nav:
-  - index.md
+  - Home: index.md
   - install.md
   - Tutorials:
       - tutorials/practitioner.md

@@ -35,6 +35,7 @@ from omada_jax.runs import (
     posteriors,
     seen_images,
     starting_weights,
+    unlabelled,
     workdir,
 )
 from omada_jax.runs.parts import Parts
@@ -48,7 +49,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Run:
-    """Reads only, so it can open a run that is still training."""
+    """A run's folder. This only reads it, so it can open a run that is still training."""
 
     def __init__(self, folder: epath.PathLike):
         self.workdir = files.absolute(folder)
@@ -120,6 +121,7 @@ class Run:
         parts = Parts.network_of(self.workdir, self._record)
         counts = self._record["dataset"]["counts"]
         model = parts.model(settings, self._inputs, counts["train"] + counts["validation"])
+        model = unlabelled.with_places(model, self._record)
         copies = [files.flatten(c) for c in task.weights_in(files.unflatten(stored.arrays), which)]
         rest = representation_for(settings).whole_weights(model, parts)
         copies = posteriors.added(self.workdir, model, [rest | own for own in copies], which)
@@ -177,6 +179,7 @@ class Run:
         return Generator(shape, files.unflatten(weights))
 
     def omada_set(self) -> OmadaSet:
+        """The `images` and `soft_labels` that OMADA added to training."""
         return OmadaSet(**self._artefact("set", "OMADA set").arrays)
 
     def dataset(self, source: epath.PathLike | None = None) -> data.Dataset:
