@@ -77,6 +77,11 @@ def fit(
         groups = np.random.default_rng(seed).permutation(len(names))[of_group]
     folds, in_folds = groups % _FOLDS, np.bincount(groups).max() > _LARGEST_LEFT_OUT
 
+    # Once a class's only group is left out, nothing could predict it. Such rows would teach that
+    # no score can be trusted, so they have no say in the weights.
+    holders = np.unique(np.stack([shares.argmax(axis=1), groups]), axis=1)[0]
+    judged = shares * (np.bincount(holders, minlength=num_classes) > 1)[shares.argmax(axis=1), None]
+
     def solve(unit: Unit, part: np.ndarray, ridge: float) -> tuple[np.ndarray, ...]:
         points = unit(rows[part[:landmarks]])
         given = (points, targets[part], ridge, None if in_folds else groups[part])
@@ -106,7 +111,7 @@ def fit(
                 for unit in units
             ]
         )
-        losses[ridge] = _combine(scores, shares[few]).loss
+        losses[ridge] = _combine(scores, judged[few]).loss
     ridge = min(losses, key=losses.__getitem__)
 
     params, coefficients = {}, []
@@ -122,10 +127,10 @@ def fit(
         coefficients.append(np.pad(own, spare))
         advance()
 
-    whole, held_out = _combine(scores, shares), np.empty_like(targets)
+    whole, held_out = _combine(scores, judged), np.empty_like(targets)
     weights = whole.weights
     if optional:
-        without = _combine(scores[:-optional], shares)
+        without = _combine(scores[:-optional], judged)
         if without.loss < whole.loss + _LEAST_GAIN * optional:
             whole, scores = without, scores[:-optional]
             weights = np.pad(whole.weights, (0, optional))
@@ -137,7 +142,7 @@ def fit(
         # The kernels keep their proportions, and vote as one beside it.
         as_one = np.einsum("g,gnc->nc", whole.weights / mix.sum(), scores)
         voters = np.stack([as_one, spread.unseen])
-        is_used = (pair := _combine(voters, shares)).loss + _LEAST_GAIN < whole.loss
+        is_used = (pair := _combine(voters, judged)).loss + _LEAST_GAIN < whole.loss
         choices["unlabelled"] = len(unlabelled[0]) * is_used
         if is_used:
             whole, scores, (kept, added) = pair, voters, pair.weights / mix.sum()
@@ -147,7 +152,7 @@ def fit(
                 coefficients[number][: len(own)] += added * mix[number] * spread.coefficients
     for fold in range(_FOLDS):
         out = np.arange(len(rows)) % _FOLDS == fold
-        held_out[out] = _combine(scores[:, ~out], shares[~out], whole).logits(scores[:, out])
+        held_out[out] = _combine(scores[:, ~out], judged[~out], whole).logits(scores[:, out])
     # By Bayes' rule, this gives the probabilities that equally common classes would have.
     counts = shares.sum(axis=0)
     offset = -np.log(np.where(counts > 0, counts, counts.max()) / counts.max()) * balanced
@@ -243,15 +248,19 @@ class _Combination(NamedTuple):
 def _combine(
     scores: np.ndarray, shares: np.ndarray, start: _Combination | None = None
 ) -> _Combination:
-    """The likeliest weights and biases for scores [groups, rows, classes], in random order."""
+    """The likeliest weights and biases for scores [groups, rows, classes], in random order.
+
+    A row whose `shares` are all zero does not count.
+    """
     groups, _, classes = scores.shape
     most = max(_MOST_SCORES // classes, 5 * classes)
     scores, shares = scores[:, :most].astype(np.float64), shares[:most]
+    counts = shares.any(axis=1, keepdims=True)
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights, biases = values[:groups], values[groups:]
         log_probs = special.log_softmax(_Combination(weights, biases).logits(scores), axis=1)
-        errors = np.exp(log_probs) - shares
+        errors = np.exp(log_probs) * counts - shares
         pull = np.append(
             _DIFFERENCES * (weights - weights.mean()) + _SUM * weights.sum(), _BIASES * biases
         )
@@ -259,6 +268,8 @@ def _combine(
         return pull @ values / 2 - (shares * log_probs).sum(), gradient + pull
 
     start = start or _Combination(np.full(groups, 5 / groups), np.zeros(classes))
+    if not counts.any():
+        return start
     found = optimize.minimize(
         loss_and_gradient,
         np.append(start.weights, start.biases),

@@ -74,7 +74,9 @@ class Adviser:
             if self._head and len(self._known) >= _TYPICAL_FIRST:
                 doubts, weights = probabilities, self._head.weights
             rows = np.array(list(candidates))
-            for row in choose(self._points, self._rows, rows, wanted, doubts, weights):
+            # The random photos will have labels too.
+            known = [*self._rows, *(row_of[p.path] for p in random if p.path in row_of)]
+            for row in choose(self._points, np.array(known, int), rows, wanted, doubts, weights):
                 name = "" if probabilities is None else self.classes[probabilities[row].argmax()]
                 chosen.append(Suggestion(candidates[row], name))
         # Only in a small folder, or before there are features, is anything still lacking here.

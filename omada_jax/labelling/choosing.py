@@ -14,8 +14,8 @@ from scipy import linalg, special
 from omada_jax.classifier import kernel
 
 _NOISE = 0.1
-# The images on which the variance counts: so many, or three for each pick.
-_TARGETS = 1000
+# The images on which the variance counts: so many, or two for each pick.
+_TARGETS = 2000
 # Past this many labels a sample of them spans the kernel, which keeps the wait short.
 _LANDMARKS = 1024
 
@@ -71,23 +71,26 @@ def choose(
     doubt = np.ones(len(points.row_of), np.float32)
     if probabilities is not None:
         second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
-        doubt = np.square(1 - first + second, dtype=np.float32) + np.float32(1e-12)
+        doubt = (1 - first + second + 1e-6).astype(np.float32)
     rows = rows[np.argsort(-doubt[rows], kind="stable")]
     is_candidate = np.isin(rows, candidates)
-    is_kept = np.arange(len(rows)) < max(_TARGETS, 3 * count)
-    is_kept |= is_candidate & (np.cumsum(is_candidate) <= 2 * count)
+    is_kept = np.arange(len(rows)) < max(_TARGETS, 2 * count)
+    is_kept |= is_candidate & (np.cumsum(is_candidate) <= count)
     rows, is_open = rows[is_kept], is_candidate[is_kept]
     if not is_open.any():
         return []
 
     covariance, picks = _covariance(points, rows, labelled[-_LANDMARKS:], weights), []
+    doubt = doubt[rows]
+    lowered = np.square(covariance) @ doubt  # By each image's label, times that label's variance.
     for _ in range(min(count, int(is_open.sum()))):
-        gains = np.square(covariance) @ doubt[rows] / (covariance.diagonal() + _NOISE)
-        picks.append(int(rows[best := np.where(is_open, gains, -1).argmax()]))
+        gains = np.where(is_open, lowered / (covariance.diagonal() + _NOISE), -1)
+        picks.append(int(rows[best := gains.argmax()]))
         is_open[best] = False
-        covariance -= np.outer(
-            covariance[best], covariance[best] / (covariance[best, best] + _NOISE)
-        )
+        # The covariance loses the outer product of this with itself.
+        told = covariance[best] / np.sqrt(covariance[best, best] + np.float32(_NOISE))
+        lowered += told * (told * (np.square(told) @ doubt) - 2 * covariance.dot(told * doubt))
+        covariance = linalg.blas.sger(-1, told, told, a=covariance.T, overwrite_a=True).T
     return picks
 
 

@@ -66,7 +66,9 @@ class Outlook:
             )
         least, likely = self.fewest_more, self.likely_more
         if self.is_ready:
-            rest = "Your target is met. With more labels it would answer more."
+            rest = "Your target is met." + " More labels would raise that share." * (
+                self.answered < 0.9
+            )
         elif likely or (least and self.accuracy is None):
             span = " to ".join(f"{n:,}" for n in sorted({least, likely or 0}) if n)
             rest = f"Your target of {target} needs about {span} more labels."

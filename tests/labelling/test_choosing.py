@@ -10,7 +10,7 @@ from omada_jax.classifier import kernel, propagation
 from omada_jax.data.label_origins import LabelOrigin
 from omada_jax.decision import bounds
 from omada_jax.labelling.adviser import Adviser
-from omada_jax.labelling.choosing import Points, choose
+from omada_jax.labelling.choosing import Head, Points, choose
 from omada_jax.labelling.label_file import Entry
 from omada_jax.labelling.outlook import outlook_of
 from omada_jax.labelling.photos import photo_named
@@ -28,7 +28,7 @@ def test_each_pick_lowers_a_gaussian_process_s_doubt_most():
     points, _ = clusters([8, 8, 8])
     (x,), known, everyone = points.groups, [0, 9], np.arange(24)
     probabilities = np.random.default_rng(1).dirichlet(np.ones(3), 24)
-    doubt = (1 - np.diff(np.sort(probabilities))[:, -1]) ** 2
+    doubt = 1 - np.diff(np.sort(probabilities))[:, -1]
     doubt[known] = 0
 
     def left_after(rows):
@@ -61,6 +61,12 @@ def test_random_photos_are_a_fair_sample_and_get_no_suggestion():
             drawn += [each.photo] * is_random
     # What was chosen has had no bearing on which photos were drawn.
     assert drawn == [photo for photo in photos if photo.is_reserved][: 108 // 5]
+
+
+def test_one_label_for_each_class_is_enough_for_suggestions():
+    points, labels = clusters([20] * 6, spread=0.1)
+    head = Head.on(points, np.arange(0, 120, 20), np.arange(6))
+    assert (head.probabilities(points).argmax(axis=1) == labels).all()
 
 
 def test_a_small_folder_is_labelled_to_its_end():

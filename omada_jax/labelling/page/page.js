@@ -103,8 +103,10 @@ const confirmable = () => (state.selected.size ? targets() : open(cards())).filt
 
 /** A new class goes to the selected photos. With none selected, it is only added. */
 function addClass(name) {
+  const some = state.selected.size || state.isEnlarged ? targets() : [];
   byId("name").value = "";
-  answer(state.selected.size || state.isEnlarged ? targets() : [], () => name, [name]);
+  if (some.length) byId("name").blur();
+  answer(some, () => name, [name]);
 }
 
 function giveTyped(name) {
@@ -280,7 +282,6 @@ function drawHeader() {
   show("outlook", null, true).classList.toggle("ready", is_ready);
   fill(byId("sentences"), sentences, () => sentences.map((each) => element("p", {}, each)));
   fill(byId("notices"), notices, () => notices.map((each) => element("p", { className: "notice" }, each)));
-  show("download", null, desk instanceof FileDesk);
   if (!training) return;
   const isRunning = training.state === "running";
   const button = show("train", isRunning ? "Training…" : "Train the final model");
@@ -313,6 +314,7 @@ function drawButtons() {
   show("confirm", `Confirm ${state.selected.size ? "" : "all "}${count}`, count);
   show("pass", passing).disabled = !cards().length;
   show("manage", null, can_rename && classes.length);
+  show("download", null, desk instanceof FileDesk).classList.toggle("primary", state.view.is_ready);
   byId("undo").disabled = !outbox.undos.length;
   const batchText = state.isChoosing ? "Choosing…" : page ? "Back to the batch" : "Next batch";
   const next = show("next", hasBatches() ? batchText : "Next page", hasBatches() || page + 1 < pages);
