@@ -42,7 +42,7 @@ def measure(folder: Path, workdir: Path, labels: int) -> None:
             session = requests.Session()
             session.trust_env = False  # No proxy.
 
-            def ask(title: str, path: str, body: object = None) -> Any:
+            def ask(title: str, path: str, body: Any = None) -> Any:
                 begun = time.monotonic()
                 reply = session.request(
                     "GET" if body is None else "POST", address + path, json=body

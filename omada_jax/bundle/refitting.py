@@ -73,7 +73,8 @@ def refit(
     decision, reference = decider.fit(held_out)
     reference = reference if seen is None else dataclasses.replace(reference, seen=seen)
     classifier.decision, classifier.reference = decision, reference
-    classifier.temperature = fit_temperature(held_out.every_row).temperature
+    if not held_out.keeps_its_scale:
+        classifier.temperature = fit_temperature(held_out.every_row).temperature
 
     split = dataset.test
     test = Predictions(quantised.logits(split.images), split.labels, soft_labels=split.soft_labels)

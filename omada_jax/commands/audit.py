@@ -37,11 +37,11 @@ def main(argv: Sequence[str]) -> int:
             "it takes the place of the earlier one."
         )
     _logger.info(
-        "\nLook at %s. Where you agree with a suggestion, set its action in %s to relabel or "
-        "exclude. Then add one of these to the run's command, with a new --workdir if it has "
-        "one:\n  --config.data.corrections=%s\n"
+        "\nTo check them with large pictures, run `omada review %s`. Or look at %s, and where you "
+        "agree with a suggestion, set its action in %s to relabel or exclude. Then add one of these "
+        "to the run's command, with a new --workdir if it has one:\n  --config.data.corrections=%s\n"
         "  --config.data.exclude=%s    (leaves out, and relabels nothing)",
-        *(page, table, table, table),
+        *(table, page, table, table, table),
     )
     return 0
 

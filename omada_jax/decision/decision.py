@@ -34,7 +34,11 @@ _logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Decision(Rule):
-    """`kept_rows` are a `KeptRows` as JSON holds it. Releases before 0.6.0 kept none."""
+    """A calibrator and thresholds, which say for each prediction whether to answer or to ask.
+
+    `kept_rows` are the held-out rows from which it adapts to another mix of classes. Releases
+    before 0.6.0 kept none.
+    """
 
     kept_rows: Mapping[str, Any] | None = None
 

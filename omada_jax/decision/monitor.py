@@ -33,7 +33,8 @@ class Monitor:
     If it holds, the chance of ever raising the alarm is at most `risk`.
 
     Attributes:
-      checks, errors: How many answers have been checked, and how many of them were wrong.
+      checks: How many answers have been checked.
+      errors: How many of them were wrong.
       broken_at: The number of the check that raised the alarm, which then stays raised.
       evidence: After each check, the evidence against the promise. The alarm sounds at 1.
     """

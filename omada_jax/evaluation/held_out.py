@@ -15,6 +15,8 @@ from omada_jax.data.quality.shots import groups_of
 from omada_jax.evaluation.grouped_rows import count_groups, group_numbers
 from omada_jax.evaluation.predictions import Predictions
 
+_FEW_MISTAKES = 10
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class HeldOut:
@@ -99,6 +101,16 @@ class HeldOut:
     def every_row(self) -> Predictions:
         """What a temperature is fitted on: the `unchosen` rows, and then the `excluded` ones."""
         return self._all.take(np.append(self.unchosen, np.arange(len(self.ids), self._all.rows)))
+
+    @property
+    def keeps_its_scale(self) -> bool:
+        """Whether the logits are better left as they are than calibrated on these rows.
+
+        A cross-fitted head has set its own scale. Beside chosen labels, the random ones may hold
+        only a mistake or two, and a temperature from those is mostly noise.
+        """
+        mistakes = np.count_nonzero(self.every_row.answers != self.every_row.labels)
+        return self.cross_fitted and LabelOrigin.CHOSEN in self.origins and mistakes < _FEW_MISTAKES
 
     @functools.cached_property
     def _all(self) -> Predictions:

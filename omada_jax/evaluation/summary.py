@@ -31,10 +31,12 @@ def summarise(
     bins: int = 15,
     bootstrap: int | None = RESAMPLES,
     seed: int = 0,
+    keep_scale: bool = False,
 ) -> dict[str, Any]:
     """The contents of `metrics.json`. A key that needs a missing input is left out.
 
-    `bootstrap` is the number of resamples: 0 for no intervals, None to decide by size.
+    `bootstrap` is the number of resamples: 0 for no intervals, None to decide by size. With
+    `keep_scale`, the temperature is 1.
     """
     _check(test, validation, ood, bins, bootstrap, seed)
     warnings = _zero_probability_warnings(test) + [
@@ -48,7 +50,7 @@ def summarise(
     outcomes = outcomes_of(test)
     summary: dict[str, Any] = {"test": measure_outcomes(outcomes, bins)}
     if validation is not None:
-        temperature, warning = fit_temperature(validation)
+        temperature, warning = (1.0, None) if keep_scale else fit_temperature(validation)
         warnings += [warning] if warning else []
         by_ace = search_temperature(validation, bins, temperature, seed)
         scaled = outcomes_of(test, temperature)

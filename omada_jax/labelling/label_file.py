@@ -67,7 +67,11 @@ def _entries(source: Path) -> list[Entry]:
         for number, title in enumerate(sheet.titles)
         if title and number != column and word_of(title) not in (*_TITLES, "suggested")
     }
-    paths = image_table.files_in(sheet, column)
+    try:
+        paths = image_table.files_in(sheet, column)
+    except UserError as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{cause}\nMove the photos back, or correct the table's paths.") from None
     found = zip(paths, labels.rows, origins, sheet.cells("origin"), sheet.rows, strict=True)
     return [
         _entry(source, path, label or "", origin)._replace(

@@ -105,10 +105,13 @@ class Decider:
         # With the top logit, only images that have a held-out prediction show what is usual.
         usual = rows if reference.top_logit else np.flatnonzero(~np.isnan(scores))
         used = held_out.calibration_set
+        request = request_of(self.settings, self.dataset.class_names)
+        if held_out.keeps_its_scale and self.settings.decision.calibrator == "auto":
+            request = dataclasses.replace(request, calibrators=("none",))
         decision = fitting.fit(
             log_probabilities(used),
             used.require_labels(),
-            request_of(self.settings, self.dataset.class_names),
+            request,
             # The rows that corrections add are taken as familiar, which is the cautious guess.
             np.append(scores[rows], np.ones(used.rows - len(rows))),
             scores[usual],

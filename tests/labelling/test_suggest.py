@@ -44,7 +44,7 @@ def test_from_a_bare_folder_to_a_run_that_random_labels_alone_calibrate(
     run = Run("../run")
     held_out, test = run.metrics["held_out"], run.dataset().test
     assert (held_out["n"], held_out["chosen"], len(test)) == (16, 72, 2)
-    assert run.predictions("validation").rows == 16
+    assert run.predictions("validation").rows == 16 and run.metrics["temperature"] == 1
     logits = run.classifier().logits(test.images[:])
     np.testing.assert_allclose(logits, run.predictions().logits, atol=1e-3)
 

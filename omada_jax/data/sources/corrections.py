@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from omada_jax.data.label_origins import LabelOrigin
 from omada_jax.data.labels import clean_name
 from omada_jax.data.source import Correction, Disputed, Part, Problem, Source
 from omada_jax.data.tables import sheets
@@ -94,7 +95,7 @@ def edited(source: Source, config: DataSettings, as_released: bool = False) -> S
 
 
 def _disputed(before: Source, after: Source, applied: dict[str, Correction]) -> Iterator[Disputed]:
-    """The images that were left out by a row that suggests another class for them."""
+    """The random images that were left out by a row that suggests another class for them."""
     number_of = {name: number for number, name in enumerate(after.class_names)}
     labels = {
         name: number_of[row.given]
@@ -102,8 +103,9 @@ def _disputed(before: Source, after: Source, applied: dict[str, Correction]) -> 
         if row.action == EXCLUDE and len({row.given, row.suggested} & number_of.keys()) == 2
     }
     for split, kept in after.parts.items():
-        names = before.names(split)
-        if rows := [row for row, name in enumerate(names) if name in labels]:
+        names, origins = before.names(split), before.parts[split].label_origins
+        rows = [row for row, name in enumerate(names) if name in labels]
+        if rows := [row for row in rows if origins is None or origins[row] == LabelOrigin.RANDOM]:
             own = [names[row] for row in rows]
             taken = before.parts[split].take(np.array(rows))
             groups = (

@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 const start = JSON.parse(byId("start").textContent);
 const desk = start.review ? new FileDesk(start.key, start.review) : new ServerDesk(start.key);
 const POLL_MS = 2000;
-const REFUSAL_MS = 8000;
+const READING_MS = 8000;
 
 const state = {
   view: null,
@@ -15,7 +15,7 @@ const state = {
   isChoosing: false,
   opensReport: false, // From pressing the button until the next answer.
   problem: null,
-  refusedAt: 0,
+  failedAt: 0,
 };
 const figures = new Map();
 const drawn = new WeakMap();
@@ -194,8 +194,9 @@ function onView(view) {
 }
 
 function onProblem(error) {
-  if (error instanceof Refusal) state.refusedAt = Date.now();
-  if (error || Date.now() - state.refusedAt > REFUSAL_MS) state.problem = error;
+  // What is not tried again must stay long enough to be read.
+  if (error && !outbox.waiting.length) state.failedAt = Date.now();
+  if (error || Date.now() - state.failedAt > READING_MS) state.problem = error;
   draw();
 }
 

@@ -68,7 +68,8 @@ def _make(plan: Plan, prepared: Prepared) -> None:
     if ood is not None:
         predictions["ood"] = Predictions(trained.logits(used, ood))
     given = (predictions["test"], held_out.every_row, predictions.get("ood"))
-    metrics = summarise(*given, bins, config.evaluation.bootstrap)
+    keep_scale = held_out.keeps_its_scale
+    metrics = summarise(*given, bins, config.evaluation.bootstrap, keep_scale=keep_scale)
     metrics |= trained.metrics | {"held_out": held_out.summary()} | objects.metrics()
     metrics["checkpoints"] = {"used": used, "best_epochs": trained.best_epochs}
     for which in trained.weights:
