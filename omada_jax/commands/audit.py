@@ -38,8 +38,9 @@ def main(argv: Sequence[str]) -> int:
         )
     _logger.info(
         "\nTo check them with large pictures, run `omada review %s`. Or look at %s, and where you "
-        "agree with a suggestion, set its action in %s to relabel or exclude. Then add one of these "
-        "to the run's command, with a new --workdir if it has one:\n  --config.data.corrections=%s\n"
+        "agree with a suggestion, set its action in %s to relabel or exclude. Then add one of "
+        "these to the run's command, with a new --workdir if it has one:\n"
+        "  --config.data.corrections=%s\n"
         "  --config.data.exclude=%s    (leaves out, and relabels nothing)",
         *(table, page, table, table, table),
     )
