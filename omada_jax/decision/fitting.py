@@ -24,7 +24,7 @@ from omada_jax.evaluation.predictions import Predictions
 
 # The bounds are exact for rows that chose nothing else. These rows also choose the calibrator, and
 # in a run the model, so they spend only this share of the risk.
-_RISK_SPENT = 0.7
+RISK_SPENT = 0.7
 # Keeps a probability that equals a threshold above it, in whatever order a runtime adds up.
 _ROUNDING = 1 - 1e-9
 _ALL = slice(None)
@@ -163,7 +163,7 @@ def with_thresholds(
             decision = dataclasses.replace(decision, accept_from=threshold)
     if (table := request.costs) is not None:
         paid = costs_paid(table, decision.on_calibrated(probabilities, familiarity), labels)
-        risk = _RISK_SPENT * request.risk
+        risk = RISK_SPENT * request.risk
         bound = bounds.highest_mean(paid, table.min(), table.max(), risk, groups)
         promises.append(_promise("cost", float(bound), request.risk, groups))
     return dataclasses.replace(decision, promises=tuple(promises))
@@ -223,7 +223,7 @@ def _threshold(
     assert promise.risk is not None
     rows = answers.accepted
     given = (answers.confidence[rows], (answers.labels == labels)[rows])
-    rate, risk = promise.bound, _RISK_SPENT * promise.risk
+    rate, risk = promise.bound, RISK_SPENT * promise.risk
     threshold_at = bounds.error_thresholds(*given, risk, groups[rows])
     if (threshold := threshold_at(rate)) is not None:
         return threshold, promise
@@ -288,7 +288,7 @@ def _floor(
         floor = functools.partial(bounds.floor_on_average, values, groups=groups)
         needed = math.ceil(1 / rate - 1 - 1e-9)
     else:
-        risk = _RISK_SPENT * promise.risk
+        risk = RISK_SPENT * promise.risk
         floor = functools.partial(bounds.floor_at_risk, values, risk=risk, groups=groups)
         needed = bounds.fewest_rows(rate, risk)
     if (least := floor(rate)) is not None:

@@ -6,12 +6,12 @@ import math
 import numpy as np
 
 from omada_jax.data.splits.made_splits import TESTED_SHARE
-from omada_jax.decision import bounds
+from omada_jax.decision import bounds, fitting
 from omada_jax.settings import Settings
 
 # A person looks after every batch and stops at the first good one, which favours a lucky sample.
 # So "ready" takes a stricter test than the run's own. docs/labelling.md measures the outcome.
-_RISK_SPENT = 0.25
+_MARGIN = 0.25
 # Random labels teach less than chosen ones, so they stay few while the model learns quickly.
 _EARLY_SHARE, _LATE_SHARE = 0.2, 0.5
 _EARLY_LABELS, _EARLY_LABELS_A_CLASS = 200, 10
@@ -91,25 +91,29 @@ def outlook_of(
     classes: int,
 ) -> Outlook:
     """From the held-out predictions of the random labels, among `labels` in all."""
-    # The run will keep some of them back, to test on.
-    kept = slice(math.ceil(TESTED_SHARE * len(correct)), None)
-    given, risk = (confidence[kept], correct[kept]), _RISK_SPENT * risk
-    groups = None if groups is None else groups[kept]
-    threshold_at = bounds.error_thresholds(*given, risk, groups)
-    rate: float | None = target
-    fewest, likely = 0, None
+    # The run will keep some rows back to test on. On the rest, this risk takes as many labels.
+    strict = (_MARGIN * risk) ** (1 / (1 - TESTED_SHARE))
+    # The tests start from different rows, so the stricter one does not imply the run's own.
+    with_margin, as_in_run = (
+        bounds.error_thresholds(confidence, correct, own, groups)
+        for own in (strict, fitting.RISK_SPENT * risk)
+    )
+
+    def can_promise(rate: float) -> bool:
+        return with_margin(rate) is not None and as_in_run(rate) is not None
 
     def more_for(needed: int) -> int:
-        return _labels_for(max(0, needed / (1 - TESTED_SHARE) - len(correct)), labels, classes)
+        return _labels_for(max(0, needed - len(correct)), labels, classes)
 
-    if threshold_at(target) is None:
-        rate = bounds.best_rate(lambda at: threshold_at(at) is not None, target)
-        fewest = more_for(bounds.fewest_rows(target, risk))
-        if len(correct) and (
-            needed := bounds.range_for_a_threshold(*given, target, risk, groups)[1]
-        ):
+    rate: float | None = target
+    fewest, likely = 0, None
+    if not can_promise(target):
+        rate = bounds.best_rate(can_promise, target)
+        fewest = more_for(bounds.fewest_rows(target, strict))
+        needed = bounds.range_for_a_threshold(confidence, correct, target, strict, groups)[1]
+        if needed and len(correct):
             likely = max(more_for(needed), fewest, 10)
-    answered = float(np.mean(confidence >= threshold_at(rate))) if rate else 0.0
+    answered = float(np.mean(confidence >= as_in_run(rate))) if rate else 0.0
     accuracy = float(correct.mean()) if len(correct) else None
     return Outlook(target, len(correct), accuracy, rate, answered, fewest, likely)
 

@@ -52,6 +52,12 @@ def test_another_column_called_origin_is_left_alone_and_a_slip_is_named():
         read(text.format("chosen"))
 
 
+def test_origins_and_suggestions_are_never_taken_for_labels():
+    rows = "".join(f"p/red-{n}.png,red,chosen\n" for n in range(4))
+    with pytest.raises(UserError, match="no column that is known to hold the labels"):
+        read(f"file,suggested,origin\n{rows}")
+
+
 def test_an_empty_label_is_an_unlabelled_photo_and_is_named():
     source, rows = read("path,label\np/red-0.png,a\np/red-1.png,\np/red-2.png,b\n")
     assert list(rows) == ["red-0", "red-2"] and len(source.unlabelled) == 1

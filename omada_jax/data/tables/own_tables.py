@@ -51,6 +51,8 @@ def labels_with_origins(sheet: Sheet, config: DataSettings, taken: set[int | Non
     if is_plain and origins and (column := sheet.find(_STUDIOS_TITLES)) is not None:
         names = [unguarded(cell) or None for cell in sheet.column(column)]
         return Labels(list(names), origins=origins, has_pool=not is_strangers)
+    if origins and not config.label_column:
+        taken = taken | {sheet.find([title]) for title in ("origin", "suggested")}
     return read_labels(sheet, config, taken)._replace(origins=origins)
 
 
