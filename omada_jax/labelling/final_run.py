@@ -1,5 +1,6 @@
 """The run that the page's button trains: `omada train` on a copy of the labels, as a process."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -8,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omada_jax.data.tables import image_table
+from omada_jax.decision import load_decision
+from omada_jax.errors import UserError
 from omada_jax.labelling import label_file
 from omada_jax.labelling.label_file import Entry
 from omada_jax.labelling.page.messages import Training
@@ -88,9 +91,17 @@ class FinalRun:
             reason = text.rpartition("error: " if "error: " in text else "\n")[2]
             return Training("failed", f"Training stopped: {reason[:1000]}\nIts log is {self._log}.")
         if (self._run / "metrics.json").exists():
-            return Training("done", f"The trained model is in {self._run}.")
+            return Training("done", f"The trained model is in {self._run}.{_shortfall(self._run)}")
         return Training("idle")
 
     def _lines(self) -> list[str]:
         text = self._log.read_text(encoding="utf-8", errors="replace")
         return [line for line in text.splitlines() if line.strip()]
+
+
+def _shortfall(run: Path) -> str:
+    """The run's head is not quite the page's, and one confident mistake can cost the promise."""
+    with contextlib.suppress(UserError):  # The report says what is wrong with such a run.
+        if any(p.kind == "error" and not p.made for p in load_decision(run).promises):
+            return " It could not promise your target. Label a few more batches, and train again."
+    return ""
