@@ -55,6 +55,7 @@ nav:
       - tutorials/practitioner.md
       - tutorials/researcher.md
   - How to, with photos:
+      - Label and review photos: labelling.md
       - Train on photos: photos.md
       - Get a model ready: not_ready.md
       - Make a promise: decisions.md
