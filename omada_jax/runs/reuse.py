@@ -133,17 +133,23 @@ def trained_beside(
 
 def trained_alike(workdir: epath.Path, record: identity.Record) -> checkpoints.Checkpoint | None:
     """The final checkpoint of a run beside this one whose classifier is trained the same way."""
-    wanted = training_digest(record)
-    return trained_beside(workdir, lambda other: training_digest(other) == wanted)
+    wanted, method = training_digest(record), _trained_as(record)
+    return trained_beside(
+        workdir, lambda other: _trained_as(other) == method and training_digest(other) == wanted
+    )
+
+
+def _trained_as(record: identity.Record) -> str:
+    """Methods that are only settings count as one, so `laplace` takes the network of `std_aug`."""
+    method = record["config"]["method"]
+    return BASELINE if find_method(method).is_only_settings else method
 
 
 def training_digest(record: identity.Record) -> str:
     """The recipe is not enough: a researcher's method may read keys of any other phase."""
-    method = find_method(record["config"]["method"])
-    if method.is_only_settings:  # So `laplace` takes the network of `std_aug`.
-        record = record | {"config": record["config"] | {"method": BASELINE}}
+    record = record | {"config": record["config"] | {"method": _trained_as(record)}}
     settings = _training_settings(record)
-    if method.build.__module__.startswith("omada_jax."):
+    if find_method(record["config"]["method"]).build.__module__.startswith("omada_jax."):
         # So a table's baselines outlast a change to its generator. The recipe covers the others.
         settings = {
             k: v for k, v in settings.items() if not k.startswith(("generator.", "attack."))
