@@ -96,6 +96,9 @@ def _figures(name: str, metrics: str = "", only: tuple[str, ...] = ()) -> str:
 def render(name: str) -> str:
     if name == "headline":
         return _figures("crop", _METRICS["headline"], ("Baseline", "Mixup", "`recommended`"))
+    if name == "papers-soft":
+        labels = _tables(DATA[0])["papers"].rows
+        return _figures("papers", only=tuple(x for x in labels if not x.endswith(("_h`", "_u`"))))
     if name == "scarce-headline":
         return _figures("scarce", "accuracy nll_scaled ood_auroc")
     return _figures(name)
