@@ -28,8 +28,9 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument(
         "--table",
-        choices=("omada", "camixup", "headline"),
-        help="a source's table, beside its own values; headline is OMADA's claim on CIFAR-100",
+        choices=("omada", "camixup", "headline", "baselines"),
+        help="a source's table, beside its own values; headline is OMADA's claim on CIFAR-100, and "
+        "baselines is every method beside google/uncertainty-baselines",
     )
     _add_figure_flags(parser)
     parser.add_argument("--seeds", type=int, default=3, help="runs of each row (default: 3)")

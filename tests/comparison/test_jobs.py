@@ -84,6 +84,15 @@ def test_the_papers_table_has_one_generator_and_two_sets(tmp_path, capsys):
 
 
 @pytest.mark.slow
+def test_the_table_of_baselines_trains_five_members_for_both_ensembles(tmp_path, capsys):
+    flags = ["--table=baselines", "--config.data.source=digits", "--config.data.ood_source="]
+    assert main(["compare", *flags, "--seeds=1", f"--workdir={tmp_path}", "--jobs"]) == 0
+    kinds = collections.Counter(line.split()[2] for line in capsys.readouterr().out.splitlines())
+    # With other data the table's two parts are the same runs.
+    assert (kinds["run"], kinds["member"], kinds["tables"]) == (12, 5, 2)
+
+
+@pytest.mark.slow
 def test_teachers_and_ensembles_wait_for_the_runs_that_they_are_made_of(tmp_path, capsys):
     rows = "omada+attack.teachers=2,base+ensemble=deep,base,base+evaluation.bins=5"
     found = listed(capsys, tmp_path, f"--methods={rows}")

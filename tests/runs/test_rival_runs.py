@@ -1,5 +1,6 @@
 """The rivals and distillation as whole runs: stored, exported, combined and on several devices."""
 
+import functools
 import shutil
 from unittest import mock
 
@@ -17,6 +18,7 @@ from omada_jax.errors import UserError
 from omada_jax.runs import pipeline
 from omada_jax.runs.phases.phase import Prepared
 from omada_jax.runs.plan import make_plan
+from omada_jax.runtime import devices
 from omada_jax.storage import files
 from tests.support import (
     TINY,
@@ -119,42 +121,38 @@ def test_a_distilled_run_keeps_its_teachers_and_resumes(tmp_path):
     unbroken = logits_of(folder)
     shutil.rmtree(folder / "members")
     shutil.rmtree(folder / "checkpoints")
-    with mock.patch.object(ClassifierTask, "run", autospec=True, wraps=ClassifierTask.run) as run:
+    with mock.patch.object(ClassifierTask, "run", autospec=True) as run:
         run.side_effect = lambda task, settings: run_loop(task, settings.workdir)
         trained("recommended,ensemble=distilled", folder)
     assert run.call_count == 1
     np.testing.assert_array_equal(logits_of(folder), unbroken)
 
 
+@functools.cache
+def logits_after(method, **settings):
+    task = shallow_task(tiny_config(method, **FEW, **settings))
+    (state,), (kept,) = train_in_memory(task)
+    model, variables = task.model, state.variables
+    if model.has_posterior:
+        variables |= {"posterior": model.uncertainty.fit(task, state, kept["record"])}
+    return task.predict([devices.replicate(variables)], task.dataset.test.images)
+
+
 @extended
 @pytest.mark.parametrize("rival", KEYS)
 @pytest.mark.parametrize("method", ["omada", "mixup", "camixup"])
 def test_each_rival_adds_to_another_method(method, rival):
-    def logits(**settings):
-        task = shallow_task(tiny_config(method, **FEW, **settings))
-        (state,), (kept,) = train_in_memory(task)
-        model, variables = task.model, state.variables
-        if model.has_posterior:
-            variables |= {"posterior": model.uncertainty.fit(task, state, kept["record"])}
-        return task.predict([jax.tree.map(lambda x: x[None], variables)], task.dataset.test.images)
-
-    if method not in _ALONE:
-        _ALONE[method] = logits()
-    found = logits(**KEYS[rival])
-    assert np.isfinite(found).all() and np.abs(found[0] - _ALONE[method][0]).max() > 1e-3
+    found, alone = logits_after(method, **KEYS[rival]), logits_after(method)
+    assert np.isfinite(found).all() and np.abs(found[0] - alone[0]).max() > 1e-3
 
 
-_ALONE = {}
-
-
-@extended
 @pytest.mark.parametrize(
     ("choices", "flags"),
     [
         ("mimo", "augment.regmixup=20 train.loss=focal uncertainty.mimo_shared=0.5"),
-        ("swag", "uncertainty.swag_samples=2"),
-        ("sngp", "uncertainty.sngp_features=64"),
-        ("laplace,ensemble=distilled", ""),
+        pytest.param("swag", "uncertainty.swag_samples=2", marks=extended),
+        pytest.param("sngp", "uncertainty.sngp_features=64", marks=extended),
+        pytest.param("laplace,ensemble=distilled", "", marks=extended),
     ],
 )
 def test_four_devices_give_what_one_does(choices, flags, tmp_path):
