@@ -28,7 +28,7 @@ TESTS = [
 
 setup(
     name="omada-jax",
-    version="0.6.0",
+    version="0.7.0",
     description="Train image classifiers whose confidence can be trusted: OMADA and CAMixup in JAX",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

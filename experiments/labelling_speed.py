@@ -1,6 +1,6 @@
 """How long a person waits on the page of `omada label`, and how much memory its server takes.
 
-    python -m experiments.labelling_speed FOLDER [--photos 100000]
+    python -m experiments.labelling_speed FOLDER [--photos 100000] [--config.KEY=VALUE ...]
 
 The name of a photo's folder stands in for the person who labels. With --photos, a scratch folder
 gets that many links to the photos. It runs on Linux, whose /proc gives the peak memory.
@@ -30,11 +30,11 @@ def linked(folder: Path, count: int, into: Path) -> Path:
     return into
 
 
-def measure(folder: Path, workdir: Path, labels: int) -> None:
+def measure(folder: Path, workdir: Path, labels: int, flags: list[str]) -> None:
     command = ["label", str(folder), f"--workdir={workdir}", "--port=0", "--no-browser"]
     seconds, start = collections.defaultdict(list), time.monotonic()
     with subprocess.Popen(
-        [sys.executable, "-m", "omada_jax", *command], stdout=subprocess.PIPE, text=True
+        [sys.executable, "-m", "omada_jax", *command, *flags], stdout=subprocess.PIPE, text=True
     ) as server:
         try:
             assert server.stdout
@@ -71,7 +71,7 @@ def measure(folder: Path, workdir: Path, labels: int) -> None:
     print(f"peak memory: {int(peak[0]) * 1024 / 1e9:.2f} GB")
 
     start, table = time.monotonic(), f"--labels={workdir / 'labels.csv'}"
-    suggest = [sys.executable, "-m", "omada_jax", "suggest", str(folder), table]
+    suggest = [sys.executable, "-m", "omada_jax", "suggest", str(folder), table, *flags]
     subprocess.run(suggest, check=True, capture_output=True)
     print(f"omada suggest, as a whole command: {time.monotonic() - start:.1f} s")
 
@@ -81,12 +81,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--photos", type=int)
     parser.add_argument("--labels", type=int, default=400)
-    options = parser.parse_args()
+    options, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder
         if options.photos:
             folder = linked(folder, options.photos, Path(scratch, "photos"))
-        measure(folder, Path(scratch, "work"), options.labels)
+        measure(folder, Path(scratch, "work"), options.labels, flags)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ _SELDOM = "+train.validate_every=20"  # It changes no weight, and saves time.
 _PUBLISHED_PATHS = "+attack.steps=1000+attack.samples_per_path=1+attack.paths_per_image=4"
 _AIMS = {"at classes": 0.0, "half at boundaries": 0.5}
 _DEEP = "+ensemble=deep+recipe=camixup+std_aug=false"
-_BRIEF, _UNSHIFTED = "+train.epochs=6", "+shift.source="
+_DISTILLED = "+ensemble=distilled+ensemble.size=3"
+_BRIEF, _UNSHIFTED = "+train.epochs=12", "+shift.source="
 # Beside the baseline's weight decay, each rival tries its own default and this one other setting.
 _RIVALS = {
     "RegMixup": ("regmixup", "augment.regmixup=1"),
@@ -155,6 +156,7 @@ def _headline(data: Data, crop: bool) -> Iterator[Table]:
     if crop:
         five = f"{baseline}+ensemble=deep"
         rivals = {"Baseline": baseline, "`recommended`": ours, "Five baselines": five}
+        rivals["`recommended`, distilled"] = ours + _DISTILLED + _SELDOM
         yield Table("five", rivals, seeds=1)
         # The baseline again, since the rows above have another CIFAR-10 split than these.
         again = {"Baseline": baseline + _SELDOM}
@@ -225,7 +227,7 @@ def _rivals(data: Data) -> Iterator[Table]:
         return
     tuned = baseline.removeprefix("std_aug")
     cropped, halved = f"{tuned}+std_aug=true", "+generator.steps=1000"
-    plus = f"omada_plus{cropped}+attack.share_teachers=true{halved}"
+    plus = f"omada_plus{cropped}+attack.share_teachers=true"
     pairs = {name: (m + tuned, f"{m}{tuned}+{other}") for name, (m, other) in _RIVALS.items()}
     pairs["OMADA"] = (f"omada{cropped}", f"omada_se{cropped}")
     pairs["`omada_plus`"] = (plus, f"{plus}+train.weight_decay_share=1")
