@@ -63,6 +63,7 @@ def trainings(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_list_keeps_its_numbers_as_jobs_finish(swept, tmp_path, capsys):
     before, after = listed(capsys, tmp_path), listed(capsys, swept)
     assert [(state, kind, waits) for state, kind, _, waits in before] == [

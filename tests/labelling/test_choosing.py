@@ -95,17 +95,17 @@ def test_the_labels_still_needed_are_enough_when_none_is_wrong():
 
 @pytest.mark.slow
 def test_stopping_at_the_first_ready_batch_keeps_the_promise():
-    """The chance of an error is known here: it falls from 12% to 0 as the confidence rises."""
+    """The chance of an error is known here: it falls from 20% to 0 as the confidence rises."""
     rng, broken, stops = np.random.default_rng(0), 0, 0
     for _ in range(40):
         confidence = rng.random(400)
-        correct = rng.random(400) > 0.12 * (1 - confidence)
+        correct = rng.random(400) > 0.2 * (1 - confidence) ** 2
         for n in range(80, 400, 20):
             if outlook_of(confidence[:n], correct[:n], None, 0.05, 0.1, 2 * n, 3).is_ready:
                 least = bounds.error_threshold(confidence[:n], correct[:n], 0.05, 0.07)
-                broken, stops = broken + (0.06 * (1 - (least or 1)) > 0.05), stops + 1
+                broken, stops = broken + (0.2 / 3 * (1 - least) ** 2 > 0.05), stops + 1
                 break
-    assert stops >= 10 and broken <= 4
+    assert stops >= 20 and broken <= 4
 
 
 @pytest.mark.parametrize("row", [0, 7])

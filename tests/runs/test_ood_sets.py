@@ -66,6 +66,7 @@ def test_sets_are_added_to_a_finished_run_without_training(tmp_path, sets, monke
     assert train(data__ood_sets=sets).metrics["ood_sets"]["far_dark"] == found["far_noise"]
 
 
+@pytest.mark.extended
 def test_a_comparison_gains_the_sets_and_keeps_their_figures(tmp_path, sets, monkeypatch):
     def compare(*flags):
         flags += ("--methods=base,base+ensemble=deep", "--seeds=1", f"--keep={tmp_path / 'kept'}")

@@ -95,6 +95,7 @@ def test_laplace_is_added_to_a_finished_run_and_taken_off_again(tmp_path):
     make_plan(tiny_config("std_aug", model__init_from=str(tmp_path / "bundle")), tmp_path / "next")
 
 
+@pytest.mark.extended
 def test_a_comparison_gives_laplace_the_baselines_network_and_distils_its_ensemble(tmp_path):
     rows = ["std_aug+ensemble=deep", "laplace", "std_aug+ensemble=distilled"]
     (deep,), (laplace,), (distilled,) = jobs_for(TINY, {}, rows, 1).values()

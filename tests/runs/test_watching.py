@@ -101,6 +101,7 @@ def test_an_unfit_generator_ends_the_run_and_says_what_to_change(copy, capsys):
     assert not (copy / "checkpoints/classifier").exists() and not list(copy.glob("artefacts/set*"))
 
 
+@pytest.mark.extended
 def test_more_steps_continue_as_one_training_and_keep_the_earlier_results(copy, tmp_path, capsys):
     pilot = ["--config.runtime.pilot=true", "--config.runtime.stop_if_unfit=true"]
     assert train(copy, *pilot) == 3, "a pilot tries every phase, and only then fails"
