@@ -77,6 +77,7 @@ def test_the_blend_matches_pillow_given_the_same_draws(seed):
     assert (np.abs(255 * actual - expected) <= 1).mean(axis=(1, 2, 3)).min() > 0.98
 
 
+@pytest.mark.slow
 def test_one_image_sees_the_published_distribution():
     draws = [jax.device_get(draw(key, BATCH)) for key in jax.random.split(jax.random.key(0), 500)]
     chains = [chain[BATCH - 1] for each in draws for chain in chains_of(each, BATCH)]
@@ -95,6 +96,7 @@ def test_one_image_sees_the_published_distribution():
         assert stats.kstest(values, law.cdf).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_vmap_equals_a_loop():
     keys = jax.random.split(jax.random.key(1), 2)
     images = random_pixels(np.random.default_rng(1), BATCH, SHAPE) / np.float32(255)

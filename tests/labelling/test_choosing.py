@@ -48,6 +48,7 @@ def test_the_first_photos_come_from_every_cluster():
     assert sorted(labels[picks]) == list(range(6))
 
 
+@pytest.mark.slow
 def test_random_photos_are_a_fair_sample_and_get_no_suggestion():
     points, labels = clusters([100, 100, 100], spread=0.45)
     photos = sorted(photo_named(name, name) for name in points.row_of)

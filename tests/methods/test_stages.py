@@ -193,6 +193,7 @@ def test_recommended_ends_on_clean_images_and_keeps_its_noise():
         np.testing.assert_allclose(batch.targets[0, 14:], 0.1)
 
 
+@pytest.mark.slow
 def test_camixup_plus_mixes_as_its_gate_says_and_every_class_keeps_its_label_mass():
     stage, labels = BalancedGatedMixup(1.0, 3), np.random.default_rng(0).integers(3, size=4000)
     batch = Batch(jnp.zeros((4000, 1, 1, 1)), jnp.eye(3)[labels], labels, labels, 0)

@@ -58,6 +58,7 @@ def test_with_landmarks_it_is_ridge_regression_on_their_span(monkeypatch):
 
 
 @pytest.mark.parametrize("landmarks", [None, 100])
+@pytest.mark.slow
 def test_held_out_predictions_are_as_good_as_those_of_new_rows(landmarks):
     fitted, predict = fit(*(known := clusters([300, 300, 300])), landmarks=landmarks)
     new, labels = clusters([1000, 1000, 1000], seed=1)
@@ -77,6 +78,7 @@ def test_a_copy_does_not_give_its_label_away():
     assert (fitted.held_out.argmax(axis=1) == labels[twice]).mean() < 0.65
 
 
+@pytest.mark.slow
 def test_probabilities_follow_the_classes_shares_unless_they_are_balanced():
     known, (new, labels) = clusters([570, 30], 1.5), clusters([950, 50], 1.5, seed=1)
     plain, balanced = (fit(*known, balanced=each)[1](new) for each in (False, True))
