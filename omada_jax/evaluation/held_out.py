@@ -109,7 +109,7 @@ class HeldOut:
         A cross-fitted head has set its own scale. Beside chosen labels, the random ones may hold
         only a mistake or two, and a temperature from those is mostly noise.
         """
-        mistakes = np.count_nonzero(self.every_row.answers != self.every_row.labels)
+        mistakes = int(np.count_nonzero(self.every_row.answers != self.every_row.labels))
         return self.cross_fitted and LabelOrigin.CHOSEN in self.origins and mistakes < _FEW_MISTAKES
 
     @functools.cached_property
