@@ -238,6 +238,10 @@ def _rivals(data: Data) -> Iterator[Table]:
         chosen["OMADA"] += halved * (data != tuner)
         rows = {"Baseline": baseline, **chosen, "Five baselines": f"{baseline}+ensemble=deep"}
         yield Table("rivals", rows, has_sets=True)
+        if data != tuner:  # The table "five" has the first data set's, for longer.
+            few = {name: rows[name] for name in ("Baseline", "`recommended`", "Five baselines")}
+            few["`recommended`, distilled"] = rows["`recommended`"] + _DISTILLED
+            yield Table("distilled", few, seeds=1, has_sets=True)
 
 
 def _short(rows: Mapping[str, str]) -> dict[str, str]:

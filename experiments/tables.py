@@ -31,6 +31,7 @@ _METRICS = {
     "opening": "accuracy ece nll nll_scaled",
     "rivals": "accuracy nll nll_scaled ece shift_accuracy shift_ece ood_sets.near.msp.auroc "
     "ood_sets.far.msp.auroc",
+    "distilled": "accuracy ece_scaled nll_scaled",
     "five": "accuracy ece_scaled nll_scaled ood_auroc seconds",
 }
 _MARKS = {"better": "**", "worse": "*"}
